@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = Path(sysconfig.get_path("scripts", "venv", {"base": str(ENVIRONMENT)})) / "python"
 TASKS = {
-    "demo": [["cli", "train"], ["cli", "export", "--fp16"], ["cli", "serve-bench"]],
+    "demo": [["tbsg", "train"], ["tbsg", "export", "--fp16"], ["tbsg", "serve-bench"]],
     "test": [["pytest", *sys.argv[2:]]],
 }
 

@@ -18,20 +18,20 @@ from typing import Any
 
 import numpy as np
 
-from calibration.confidence import RIGHT_FROM_IOU, auroc, calibrate, calibration_error, unrelated_videos
-from export.assemble import export
-from export.source import Source
-from runtime.console import table
-from runtime.pipeline import Moment, Pipeline
-from runtime.storage import write_bytes
 from tbsg.config import Config, resolve
 from tbsg.data.dataset import Dataset, Video
-from tbsg.data.files import DataFiles
+from tbsg.data.survey import DataFiles
 from tbsg.evaluation import metrics
 from tbsg.evaluation.evaluate import HEADLINE, open_model
 from tbsg.evaluation.predictions import embed_queries, encode, predict
 from tbsg.experiments.ablation import Split, open_split, splits, trained
 from tbsg.retriever import ZERO_SHOT
+from tbsg_calibration.confidence import RIGHT_FROM_IOU, auroc, calibrate, calibration_error, unrelated_videos
+from tbsg_export.assemble import export
+from tbsg_export.source import Source
+from tbsg_runtime.base.console import table
+from tbsg_runtime.core.pipeline import Moment, Pipeline
+from tbsg_runtime.io.storage import write_bytes
 
 # Action Genome's object classes, with the words that Charades-STA's sentences use for them.
 OBJECTS = """bag|backpack bed blanket book box broom chair closet|cabinet|cupboard|wardrobe|pantry floor mirror pillow

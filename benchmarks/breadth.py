@@ -22,11 +22,11 @@ from typing import Any
 import av
 import numpy as np
 
-from runtime.bench import workload
-from runtime.bench.http import Client
-from runtime.bench.jobs import timed
-from runtime.console import table
 from tbsg import Library, Retriever, SceneGraph
+from tbsg_runtime.base.console import table
+from tbsg_runtime.bench import workload
+from tbsg_runtime.bench.http import Client
+from tbsg_runtime.bench.jobs import timed
 
 VIDEOS, SECONDS, SENTENCES = 150, 50, 10  # in the small input
 DATA = "--annotations moments.csv --features features"
@@ -97,7 +97,7 @@ def commands(scale: int) -> Figures:
     for name, command in COMMANDS.items():
         arguments, started = command.format(seconds=SECONDS * scale).split(), time.perf_counter()
         with Path("log.txt").open("w") as log:
-            process = subprocess.Popen([sys.executable, "-m", "cli", *arguments], stdout=log, stderr=log)
+            process = subprocess.Popen([sys.executable, "-m", "tbsg", *arguments], stdout=log, stderr=log)
             _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"tbsg {command}: {Path('log.txt').read_text()}")
@@ -133,7 +133,7 @@ def calls(scale: int) -> Figures:
 
 @contextmanager
 def serving(target: str) -> Iterator[Client]:
-    command = [sys.executable, "-m", "cli", "serve", target, "--port=0"]
+    command = [sys.executable, "-m", "tbsg", "serve", target, "--port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
             assert server.stdout

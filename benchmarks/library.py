@@ -20,19 +20,19 @@ from typing import Any
 import numpy as np
 import psutil
 
-from runtime.arrays import unit_rows
-from runtime.bench.http import Client
-from runtime.bench.jobs import timed
-from runtime.console import table
-from runtime.decoding import iou
-from runtime.features import read_features
-from runtime.library.search import MOMENTS_PER_WINDOW, Request
-from runtime.moments import distinct
-from runtime.pipeline import Stopwatch
 from tbsg import Hit, Library
 from tbsg.data.annotations import read_annotations
 from tbsg.data.durations import read_durations
 from tbsg.data.query import Query
+from tbsg_runtime.base.console import table
+from tbsg_runtime.bench.http import Client
+from tbsg_runtime.bench.jobs import timed
+from tbsg_runtime.core.arrays import unit_rows
+from tbsg_runtime.core.decoding import iou
+from tbsg_runtime.core.pipeline import Stopwatch
+from tbsg_runtime.io.features import read_features
+from tbsg_runtime.library.search import MOMENTS_PER_WINDOW, Request
+from tbsg_runtime.results.occurrences import distinct
 
 WINDOWS_S = (4, 6, 7, 8, 9, 10, 12, 14, 16, 20)
 CLIENTS = 32
@@ -117,7 +117,7 @@ def frame_search(library: Library, queries: Sequence[Query], durations: dict[str
 
 
 def http(location: Path, sentences: list[str], soak_s: int) -> None:
-    command = [sys.executable, "-m", "cli", "serve", str(location), "--port=0", "--backend=cpu"]
+    command = [sys.executable, "-m", "tbsg", "serve", str(location), "--port=0", "--backend=cpu"]
     with (
         subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
         Library(location, backend="cpu") as own,

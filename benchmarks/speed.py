@@ -20,26 +20,26 @@ import numpy as np
 import open_clip
 import torch
 
-from export.assemble import export
-from export.baseline import rivals
-from export.source import Source
-from runtime.backends.cuda_device import CudaDevice
-from runtime.backends.selection import BackendName
-from runtime.bench import render, workload
-from runtime.bench.jobs import ROTATION, timed
-from runtime.bench.measure import Options, measure
-from runtime.bundle import MANIFEST, Bundle, graph_name
-from runtime.console import table
-from runtime.retriever import TimingRetriever
-from runtime.scene.constructor import construct
 from tbsg.config import PRESETS
 from tbsg.data.annotations import Query
 from tbsg.data.dataset import Dataset, Video
-from tbsg.model.text_sources import CLIP_MODEL
+from tbsg.encoders.text_sources import CLIP_MODEL
 from tbsg.training.batches import Batches
 from tbsg.training.run import load_model
 from tbsg.training.start import INITIAL_WEIGHTS, create_run
 from tbsg.training.trainer import Trainer
+from tbsg_export.assemble import export
+from tbsg_export.baseline import rivals
+from tbsg_export.source import Source
+from tbsg_runtime.backends.cuda_device import CudaDevice
+from tbsg_runtime.backends.selection import BackendName
+from tbsg_runtime.base.console import table
+from tbsg_runtime.bench import render, workload
+from tbsg_runtime.bench.jobs import ROTATION, timed
+from tbsg_runtime.bench.measure import Options, measure
+from tbsg_runtime.bundles.bundle import MANIFEST, Bundle, graph_name
+from tbsg_runtime.bundles.retriever import TimingRetriever
+from tbsg_runtime.scene.constructor import construct
 
 CPU_THREADS = 2
 HEADER = ("p50", "at most", "measured", "")
@@ -130,7 +130,7 @@ def cpu_rows(results: dict[str, Result], bundles: dict[str, Path], runs: int) ->
     usual_ms, long_ms = (constructor_ms(bundles["paper"], duration_s, runs) for duration_s in (30, 300))
     yield row("Constructor alone", 1, " ms", usual_ms)
     yield ratio("Constructor, growth for 10 times the video", 10, long_ms, usual_ms)
-    command = [sys.executable, "-m", "cli", "--help"]
+    command = [sys.executable, "-m", "tbsg", "--help"]
     help_ms = np.median(timed(lambda _: subprocess.run(command, check=True, capture_output=True), 9, warm_up=1))
     yield row("`tbsg --help`", 0.3, " s", float(help_ms) / 1e3)
 

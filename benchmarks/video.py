@@ -20,14 +20,14 @@ import numpy as np
 import open_clip
 import torch
 
-from runtime.arrays import unit_rows
-from runtime.console import table
-from runtime.decoding import iou
-from runtime.features import read_features
-from runtime.video.frames import is_video
 from tbsg import Retriever
 from tbsg.data.annotations import read_annotations
-from tbsg.model.text_sources import CLIP_MODEL, CLIP_WEIGHTS
+from tbsg.encoders.text_sources import CLIP_MODEL, CLIP_WEIGHTS
+from tbsg_runtime.base.console import table
+from tbsg_runtime.core.arrays import unit_rows
+from tbsg_runtime.core.decoding import iou
+from tbsg_runtime.io.features import read_features
+from tbsg_runtime.io.video.frames import is_video
 
 
 def fidelity(retriever: Retriever, videos: list[Path], data: Path) -> list[list[str]]:
@@ -94,7 +94,7 @@ def long_video(bundle: Path, source: Path, minutes: int) -> list[str]:
         # A child's peak memory counts its parent's at the fork, so a small process in between starts the command.
         peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True)\n"
         peak += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-        command = [sys.executable, "-m", "cli", "find", str(bundle), str(video), "person opens the door"]
+        command = [sys.executable, "-m", "tbsg", "find", str(bundle), str(video), "person opens the door"]
         started = time.perf_counter()
         kilobytes = json.loads(subprocess.check_output([sys.executable, "-c", peak, *command]))
     return [

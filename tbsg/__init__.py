@@ -3,11 +3,11 @@
 Importing it loads no torch.
 """
 
-from runtime.errors import TbsgError
-from runtime.library.search import Hit
-from runtime.pipeline import EncodedVideo, Moment
-from runtime.scene.graph import SceneGraph
 from tbsg.library import Library
 from tbsg.retriever import Retriever
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.core.pipeline import EncodedVideo, Moment
+from tbsg_runtime.library.search import Hit
+from tbsg_runtime.scene.graph import SceneGraph
 
 __all__ = ["EncodedVideo", "Hit", "Library", "Moment", "Retriever", "SceneGraph", "TbsgError"]

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError, model_validator
 
-from runtime.errors import TbsgError, describe, reading
-from runtime.limits import MAX_RECORD_BYTES, check_bytes
-from runtime.spec import Decoding, GraphRules, TextKind
-from runtime.storage import Frozen
+from tbsg_runtime.base.errors import TbsgError, describe, reading
+from tbsg_runtime.base.limits import MAX_RECORD_BYTES, check_bytes
+from tbsg_runtime.core.spec import Decoding, GraphRules, TextKind
+from tbsg_runtime.io.storage import Frozen
 
 
 class GraphConfig(GraphRules):

@@ -1,7 +1,7 @@
 """The runtime's library, with the built-in bundle and the extractors that need torch."""
 
-from runtime.library import library
 from tbsg.retriever import Retriever
+from tbsg_runtime.library import library
 
 
 class Library(library.Library):

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from runtime import retriever
-from runtime.backends.base import Precision
-from runtime.backends.selection import BackendName
-from runtime.bundle import MANIFEST
-from runtime.console import log
-from runtime.errors import TbsgError
-from runtime.scene.graph import SceneGraph
-from runtime.storage import cache_folder
+from tbsg_runtime.backends.base import Precision
+from tbsg_runtime.backends.selection import BackendName
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.bundles import retriever
+from tbsg_runtime.bundles.bundle import MANIFEST
+from tbsg_runtime.io.storage import cache_folder
+from tbsg_runtime.scene.graph import SceneGraph
 
 if TYPE_CHECKING:
     from tbsg.extraction.settings import DetectorSettings
@@ -45,7 +45,7 @@ def locate(bundle: Path | str) -> Path:
 def _export_zero_shot(folder: Path) -> None:
     """In a child process, so that this one never loads torch and gets the memory back."""
     log.info("Making the training-free bundle from CLIP. This happens once, and downloads 600 MB.")
-    command = [sys.executable, "-P", "-m", "cli", "export", ZERO_SHOT, "--fp16", "--no-tensorrt", "--out", str(folder)]
+    command = [sys.executable, "-P", "-m", "tbsg", "export", ZERO_SHOT, "--fp16", "--no-tensorrt", "--out", str(folder)]
     child = subprocess.run(command, capture_output=True, text=True, check=False)
     if child.returncode and not (folder / MANIFEST).is_file():  # The child of a killed process may have made it.
         reason = (child.stderr.strip() or "it gave no reason").splitlines()[-1].removeprefix("error: ")

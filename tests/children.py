@@ -13,7 +13,9 @@ from dataclasses import dataclass
 import psutil
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["torch._dynamo", "open_clip", "export.assemble", "tbsg.training.command", "pytest"])
+_CONTEXT.set_forkserver_preload(
+    ["torch._dynamo", "open_clip", "tbsg_export.assemble", "tbsg.training.command", "pytest"]
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Ended:
 
 
 def command(*arguments):
-    import cli
+    from tbsg_cli import main as cli
 
     sys.argv = ["tbsg", *map(str, arguments)]
     cli.main()
@@ -77,7 +79,7 @@ def _run(pipe, environment, work, arguments, kill_at_step, file_bytes, spare_mem
 
 
 def replace_folder(path, can_exchange):
-    from runtime import scratch, storage
+    from tbsg_runtime.io import scratch, storage
 
     if not can_exchange:
         scratch._exchange = lambda *_: False
@@ -101,6 +103,6 @@ def load_graph(path):
 
 
 def first_frame(path):
-    from runtime.video.frames import Frames
+    from tbsg_runtime.io.video.frames import Frames
 
     Frames(path).at(0)

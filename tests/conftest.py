@@ -27,8 +27,8 @@ def runs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def bundles(runs, tmp_path_factory):
-    from export.assemble import export
-    from export.source import Source
+    from tbsg_export.assemble import export
+    from tbsg_export.source import Source
 
     folder = tmp_path_factory.mktemp("bundles")
 
@@ -47,11 +47,11 @@ def bundle(bundles):
 @pytest.fixture(scope="session")
 def zero_shot(offline):
     """The built-in bundle, in its place in the cache, with small random towers in place of CLIP."""
-    from export.assemble import export
-    from export.source import Source
-    from runtime.storage import cache_folder
     from tbsg.config import TRAINING_FREE
     from tbsg.retriever import ZERO_SHOT_VERSION
+    from tbsg_export.assemble import export
+    from tbsg_export.source import Source
+    from tbsg_runtime.io.storage import cache_folder
 
     folder = cache_folder() / f"zero-shot-{ZERO_SHOT_VERSION}"
     export(Source.zero_shot(TRAINING_FREE.with_settings(helpers.WIDE_TEXT)), folder, tensorrt=False)
@@ -68,8 +68,8 @@ def data():
 @pytest.fixture(params=["cpu", "host", "cuda", "tensorrt"])
 def backend(request, monkeypatch):
     """Every backend's name. `host` is the CUDA backend with host memory standing in for the GPU."""
-    from runtime.backends.cuda_device import CudaDevice
-    from runtime.backends.engines import installed_library
+    from tbsg_runtime.backends.cuda_device import CudaDevice
+    from tbsg_runtime.backends.engines import installed_library
     from tests import host_device
 
     if request.param == "host":
@@ -85,7 +85,7 @@ def backend(request, monkeypatch):
 @pytest.fixture
 def tbsg(capsys, monkeypatch, tmp_path):
     """Run the command line in this process, in an empty folder. Returns (status, stdout, stderr)."""
-    import cli
+    from tbsg_cli import main as cli
 
     monkeypatch.chdir(tmp_path)
     log = logging.getLogger("tbsg")

@@ -2,9 +2,9 @@ from functools import cache
 
 import numpy as np
 
-from runtime.scene.graph import SceneGraph
 from tbsg.config import PRESETS
 from tbsg.data.sample import sample
+from tbsg_runtime.scene.graph import SceneGraph
 
 once = cache
 
@@ -29,9 +29,9 @@ def as_options(preset, *settings):
 
 
 def train_on_sample(folder, config, data=None):
-    from calibration.confidence import calibrate
     from tbsg.training.loop import train
     from tbsg.training.start import create_run
+    from tbsg_calibration.confidence import calibrate
 
     data = data or sample()
     run = create_run(folder, config, data, None)
@@ -44,11 +44,11 @@ def untrained(config, features=None):
     """A model with seeded random weights on narrow inputs, as a source for export."""
     import torch
 
-    from export.source import Source
-    from runtime.spec import GraphSpec
     from tbsg.data.sample import SPEC
+    from tbsg.encoders.text_sources import load_text
     from tbsg.model.network import TbsgNet
-    from tbsg.model.text_sources import load_text
+    from tbsg_export.source import Source
+    from tbsg_runtime.core.spec import GraphSpec
 
     if features is None:
         features = {"object_box": 4, "object_visual": 12, "object_union": 6, "relation_visual": 10}

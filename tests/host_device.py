@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from runtime.backends import selection
-from runtime.backends.cpu import cpu_session
-from runtime.backends.ort_cuda import OrtExecutor
+from tbsg_runtime.backends import selection
+from tbsg_runtime.backends.cpu import cpu_session
+from tbsg_runtime.backends.ort_cuda import OrtExecutor
 
 
 class HostDevice:

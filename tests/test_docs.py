@@ -16,10 +16,10 @@ import numpy as np
 import pytest
 import typer
 
-import cli
-from runtime.backends import engines
-from runtime.backends.cuda_device import CudaDevice
 from tbsg import config
+from tbsg_cli import main as cli
+from tbsg_runtime.backends import engines
+from tbsg_runtime.backends.cuda_device import CudaDevice
 from tests.helpers import WIDE_TEXT, tiny, write_data
 from tests.imports import sttran_entry, write_action_genome
 from tests.videos import write_scenes
@@ -85,7 +85,7 @@ def follow(page, tbsg):
                 exec(block, {"features": np.ones((20, 512)), "graph": None})
             for arguments in commands(block) if language == "sh" else ():
                 if arguments[0] == "serve":
-                    command = [sys.executable, "-m", "cli", *arguments, "--port=0"]
+                    command = [sys.executable, "-m", "tbsg", *arguments, "--port=0"]
                     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
                     server = servers.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, env=environment))
                     servers.callback(server.terminate)

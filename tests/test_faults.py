@@ -9,17 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from export.assemble import export
-from export.source import Source
-from runtime.bundle import Bundle
-from runtime.features import read_features
-from runtime.storage import atomic_file, atomic_folder, check_free, remove_leftovers
-from runtime.video.cut import cut
-from runtime.video.frames import Frames
 from tbsg import SceneGraph
 from tbsg.config import TRAINING_FREE
 from tbsg.retriever import ZERO_SHOT_VERSION
 from tbsg.training.run import Run
+from tbsg_export.assemble import export
+from tbsg_export.source import Source
+from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.io.features import read_features
+from tbsg_runtime.io.storage import atomic_file, atomic_folder, check_free, remove_leftovers
+from tbsg_runtime.io.video.cut import cut
+from tbsg_runtime.io.video.frames import Frames
 from tests import children
 from tests.children import command, in_child
 from tests.helpers import as_options, write_data

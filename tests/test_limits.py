@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 
-from runtime import limits
+from tbsg_runtime.base import limits
 from tests import children
 from tests.children import command, in_child
 from tests.imports import sttran_entry

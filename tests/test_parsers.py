@@ -11,15 +11,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime.bundle import MANIFEST, Bundle, Manifest
-from runtime.storage import read_record, write_record
 from tbsg import SceneGraph, TbsgError
 from tbsg.config import PRESETS, resolve
+from tbsg.encoders.text_sources import read_glove
 from tbsg.extraction.settings import read_words
 from tbsg.importers.command import OBJECT_PICKLE, PERSON_PICKLE, import_graphs, is_uniform
-from tbsg.importers.files import load, read_frame_list
-from tbsg.model.text_sources import read_glove
+from tbsg.importers.inputs import load, read_frame_list
 from tbsg.training.run import RECORD, Run
+from tbsg_runtime.bundles.bundle import MANIFEST, Bundle, Manifest
+from tbsg_runtime.io.storage import read_record, write_record
 from tests.helpers import random_graph
 from tests.imports import sttran_entry
 

@@ -10,15 +10,15 @@ import numpy as np
 import pytest
 import torch
 
-from runtime.decoding import iou
-from runtime.features import read_features
-from runtime.moments import active_triplets, distinct
-from runtime.pipeline import Moment
-from runtime.video.frames import Frames
 from tbsg import Retriever, SceneGraph, TbsgError
 from tbsg.config import TRAINING_FREE
 from tbsg.extraction import owl
 from tbsg.extraction.tracks import Detection
+from tbsg_runtime.core.decoding import iou
+from tbsg_runtime.core.pipeline import Moment
+from tbsg_runtime.io.features import read_features
+from tbsg_runtime.io.video.frames import Frames
+from tbsg_runtime.results.occurrences import active_triplets, distinct
 from tests.helpers import WIDE_TEXT, as_options, write_data
 from tests.videos import write_scenes
 
@@ -42,7 +42,7 @@ def videos(tmp_path):
 def test_rows_are_open_clips(videos):
     import open_clip
 
-    from tbsg.model.text_sources import image_weights
+    from tbsg.encoders.text_sources import image_weights
 
     tower = open_clip.transformer.VisionTransformer(
         224, 32, width=64, layers=2, heads=1, mlp_ratio=4, output_dim=512, act_layer=open_clip.transformer.QuickGELU

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from runtime.errors import TbsgError, reading
 from tbsg.data.findings import Findings
+from tbsg.data.plain_text import json_object, number, numbered_lines, parse_json
 from tbsg.data.query import Query, make_query
-from tbsg.data.text import json_object, number, numbered_lines, parse_json
+from tbsg_runtime.base.errors import TbsgError, reading
 
 ROW_KEYS = ("vid", "query", "relevant_windows")
 VIDEO_KEYS = ("timestamps", "sentences", "annotations")

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from runtime.errors import reading
-from runtime.ids import KEEP_AS_TEXT
 from tbsg.data.findings import Findings
+from tbsg.data.plain_text import numbered_lines
 from tbsg.data.query import Query, make_query
 from tbsg.data.table import VIDEO_NAMES, Table
-from tbsg.data.text import numbered_lines
 from tbsg.data.times import PLAIN, decimal_marks, seconds
+from tbsg_runtime.base.errors import reading
+from tbsg_runtime.io.ids import KEEP_AS_TEXT
 
 COLUMNS = {
     "video": (*VIDEO_NAMES, "id"),

@@ -7,16 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from runtime.errors import TbsgError
-from runtime.ids import plain_id, split_extension
 from tbsg.data.annotation_json import check_no_split, read_json
 from tbsg.data.annotation_text import COLUMNS, read_charades, read_table
+from tbsg.data.clipping import clean
 from tbsg.data.durations import read_durations
 from tbsg.data.findings import Findings
-from tbsg.data.moments import clean
+from tbsg.data.plain_text import numbered_lines, read_text
 from tbsg.data.query import Query, sentences
 from tbsg.data.table import find_table
-from tbsg.data.text import numbered_lines, read_text
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.io.ids import plain_id, split_extension
 
 __all__ = ["Query", "clean", "numbered_lines", "read_annotations", "read_durations", "read_text", "sentences"]
 

@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from runtime.console import table
-from runtime.limits import MAX_QUERY_CHARACTERS, MAX_QUERY_TOKENS
-from runtime.spec import GraphRules
-from tbsg.data.files import DataFiles, Survey, survey
 from tbsg.data.findings import Findings
 from tbsg.data.graphs import check_graphs, spec_like
 from tbsg.data.query import Query
+from tbsg.data.survey import DataFiles, Survey, survey
+from tbsg_runtime.base.console import table
+from tbsg_runtime.base.limits import MAX_QUERY_CHARACTERS, MAX_QUERY_TOKENS
+from tbsg_runtime.core.spec import GraphRules
 
 PIECE = re.compile(r"'(?:s|t|re|ve|m|ll|d)|[^\W\d_]+|\d|[^\w\s]+")  # CLIP gives each of these at least one token
 

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from runtime.scene import clip_source
-from runtime.scene.graph import SceneGraph
-from runtime.spec import RowSpec
-from runtime.storage import digest
 from tbsg.data.annotations import Query
+from tbsg_runtime.core.spec import RowSpec
+from tbsg_runtime.io.storage import digest
+from tbsg_runtime.scene import clip_source
+from tbsg_runtime.scene.graph import SceneGraph
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from runtime.errors import TbsgError, reading
-from runtime.ids import Ids
 from tbsg.data.findings import Findings
+from tbsg.data.plain_text import read_text
 from tbsg.data.table import VIDEO_NAMES, find_table
-from tbsg.data.text import read_text
 from tbsg.data.times import seconds
+from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.io.ids import Ids
 
 KIND = "a CSV of durations"
 COLUMNS = {"id": ("id", *VIDEO_NAMES), "length": ("length", "duration")}

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
-from runtime.console import log
-from runtime.errors import TbsgError
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import TbsgError
 
 Topic = Literal["options", "annotations", "durations", "missing", "features", "graphs", "time"]
 LISTED = 10  # faults of one topic

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from runtime.scene.graph import SceneGraph
-from runtime.scene.matching import check_graph
-from runtime.spec import GraphRules, GraphSpec, ModelSpec, RowSpec
 from tbsg.data.findings import Findings
+from tbsg_runtime.core.spec import GraphRules, GraphSpec, ModelSpec, RowSpec
+from tbsg_runtime.scene.compatibility import check_graph
+from tbsg_runtime.scene.graph import SceneGraph
 
 
 def outline(graph: SceneGraph) -> SceneGraph:

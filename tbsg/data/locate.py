@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from runtime import features
-from runtime.errors import TbsgError, reading
-from runtime.features import hdf5
-from runtime.ids import STREAM_SUFFIXES, Ids, plain_id
-from runtime.scene import graph as scene_graph
 from tbsg.data.findings import Findings
+from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.io import features
+from tbsg_runtime.io.features import hdf5
+from tbsg_runtime.io.ids import STREAM_SUFFIXES, Ids, plain_id
+from tbsg_runtime.scene import graph as scene_graph
 
 Stream = dict[str, Callable[[], features.FeatureFile]]  # what reads each video
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from runtime.spec import Backbone
-from runtime.storage import Frozen
+from tbsg_runtime.core.spec import Backbone
+from tbsg_runtime.io.storage import Frozen
 
 
 class DataFiles(Frozen):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from runtime.console import log
-from runtime.errors import LongQueryError, TbsgError
-from tbsg.data.text import number, number_lists
+from tbsg.data.plain_text import number, number_lists
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import LongQueryError, TbsgError
 
 Span = tuple[float, float]
 

@@ -9,11 +9,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from runtime.scene.graph import SceneGraph
-from runtime.spec import RowSpec
-from runtime.timebase import TimeBase
 from tbsg.data.annotations import Query
 from tbsg.data.dataset import Dataset, Video
+from tbsg_runtime.core.spec import RowSpec
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.scene.graph import SceneGraph
 
 VERBS = {"holds": "holding", "opens": "opening", "wipes": "wiping"}
 VISIBLE_OBJECTS = ("door", "laptop", "box")

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from runtime import features
-from runtime.console import progress
-from runtime.errors import TbsgError
-from runtime.features.streams import TRANSPOSED
-from runtime.scene.graph import SceneGraph
-from runtime.spec import CLIP_WIDTH, RowSpec
-from runtime.timebase import TimeBase
 from tbsg.data.findings import Findings
 from tbsg.data.graphs import outline
 from tbsg.data.locate import Stream
 from tbsg.data.options import DataFiles
+from tbsg_runtime.base.console import progress
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.core.spec import CLIP_WIDTH, RowSpec
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.io import features
+from tbsg_runtime.io.features.streams import TRANSPOSED
+from tbsg_runtime.scene.graph import SceneGraph
 
 BACKBONE_WIDTHS = {"clip": (CLIP_WIDTH,), "vgg": (4096,), "i3d": (1024, 2048), "sf-clip": (2816,)}
 

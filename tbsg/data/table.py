@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from runtime.errors import TbsgError
 from tbsg.data.times import decimal_marks
+from tbsg_runtime.base.errors import TbsgError
 
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 20  # the most rows above the header, not counting empty ones

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from runtime import features
-from runtime.errors import TbsgError
-from runtime.spec import RowSpec
-from runtime.timebase import TimeBase
 from tbsg.data.findings import Findings
 from tbsg.data.options import DataFiles
 from tbsg.data.scan import Rows
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.core.spec import RowSpec
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.io import features
 
 
 def settle_time(

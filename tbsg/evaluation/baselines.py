@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from runtime.arrays import unit_rows
-from runtime.decoding import iou
-from runtime.errors import reading
-from runtime.storage import write_bytes
 from tbsg.data.dataset import Dataset
 from tbsg.evaluation.metrics import Predictions
+from tbsg_runtime.base.errors import reading
+from tbsg_runtime.core.arrays import unit_rows
+from tbsg_runtime.core.decoding import iou
+from tbsg_runtime.io.storage import write_bytes
 
 BASELINES_FILE = "baselines.safetensors"
 NEIGHBOURS = 200

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from runtime.scene.constructor import Clips
+from tbsg_runtime.scene.constructor import Clips
 
 
 def corrupt_relations(clips: Clips, share: float, rng: np.random.Generator) -> Clips:

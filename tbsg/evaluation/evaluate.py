@@ -9,12 +9,6 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from runtime.backends.selection import BackendName
-from runtime.bundle import MANIFEST
-from runtime.errors import TbsgError
-from runtime.pipeline import Pipeline
-from runtime.scene.constructor import Clips
-from runtime.storage import Frozen
 from tbsg.data.annotations import Query
 from tbsg.data.dataset import Dataset
 from tbsg.evaluation import metrics
@@ -22,6 +16,12 @@ from tbsg.evaluation.baselines import BASELINES_FILE, Baselines, whole_video
 from tbsg.evaluation.corruption import corrupt_relations
 from tbsg.evaluation.predictions import embed_queries, predict
 from tbsg.retriever import Retriever, locate
+from tbsg_runtime.backends.selection import BackendName
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.bundles.bundle import MANIFEST
+from tbsg_runtime.core.pipeline import Pipeline
+from tbsg_runtime.io.storage import Frozen
+from tbsg_runtime.scene.constructor import Clips
 
 HEADLINE = ("R1@0.3", "R1@0.5", "R1@0.7", "mIoU")
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from runtime.decoding import iou
 from tbsg.data.annotations import Query
+from tbsg_runtime.core.decoding import iou
 
 Window = Sequence[float]  # start, end, score
 Predictions = Sequence[Sequence[Window]]

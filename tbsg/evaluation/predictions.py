@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from runtime.console import progress
-from runtime.errors import TbsgError, reading
-from runtime.ids import Ids
-from runtime.pipeline import EncodedVideo, Moment, Pipeline
-from runtime.storage import write_bytes
 from tbsg.data.dataset import Dataset
+from tbsg.data.plain_text import json_object, number_lists, numbered_lines, read_text
 from tbsg.data.query import Query, as_id, sentences
-from tbsg.data.text import json_object, number_lists, numbered_lines, read_text
 from tbsg.evaluation.metrics import AP_WINDOWS, Predictions
+from tbsg_runtime.base.console import progress
+from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.core.pipeline import EncodedVideo, Moment, Pipeline
+from tbsg_runtime.io.ids import Ids
+from tbsg_runtime.io.storage import write_bytes
 
 
 def embed_queries(pipeline: Pipeline, queries: Sequence[Query]) -> np.ndarray:

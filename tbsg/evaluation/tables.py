@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from runtime.console import table
 from tbsg.evaluation.evaluate import HEADLINE
+from tbsg_runtime.base.console import table
 
 LABELS = {
     "oracle": "Oracle result: the scene graphs give the answers away, so this is not a fair score.",

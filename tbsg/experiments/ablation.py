@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from runtime.console import log, table
-from runtime.errors import TbsgError, reading
-from runtime.scene import clip_source
-from runtime.scene.constructor import construct
-from runtime.storage import digest, write_bytes
 from tbsg.config import Config
 from tbsg.data.dataset import Dataset
-from tbsg.data.files import DataFiles, open_dataset
+from tbsg.data.survey import DataFiles, open_dataset
+from tbsg.encoders.text_sources import load_text
 from tbsg.evaluation import metrics
 from tbsg.evaluation.evaluate import Noise
 from tbsg.evaluation.predictions import predict
 from tbsg.experiments.paper_tables import GRAPH_SIZES, Row, Table
-from tbsg.model.text_sources import load_text
 from tbsg.training.loop import train
 from tbsg.training.run import RECORD, Run
 from tbsg.training.start import create_run, graph_spec
+from tbsg_runtime.base.console import log, table
+from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.io.storage import digest, write_bytes
+from tbsg_runtime.scene import clip_source
+from tbsg_runtime.scene.constructor import construct
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from runtime.errors import TbsgError
 from tbsg.evaluation.evaluate import Noise
+from tbsg_runtime.base.errors import TbsgError
 
 R1 = ("R1@0.5", "R1@0.7")
 R1_R5 = (*R1, "R5@0.5", "R5@0.7")

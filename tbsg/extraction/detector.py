@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from runtime.scene.builder import GraphBuilder
-from runtime.scene.graph import SceneGraph
-from runtime.spec import CLIP_WIDTH
-from runtime.timebase import TimeBase
-from runtime.video.clip_rows import SIDE, ImageEncoder
-from runtime.video.frames import Frames
 from tbsg.action_genome import PREDICATES, SPATIAL
 from tbsg.extraction import owl
 from tbsg.extraction.relations import Relations
 from tbsg.extraction.settings import DETECTOR_SOURCE, DetectorSettings
 from tbsg.extraction.tracks import Detection, smooth
+from tbsg_runtime.core.spec import CLIP_WIDTH
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.encoders.image import SIDE, ImageEncoder
+from tbsg_runtime.io.video.frames import Frames
+from tbsg_runtime.scene.builder import GraphBuilder
+from tbsg_runtime.scene.graph import SceneGraph
 
 OBJECT_THRESHOLD, RELATION_THRESHOLD = 0.1, 0.55
 MOST_PAIRS = 6  # a frame's objects that are paired with the person

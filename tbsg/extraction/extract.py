@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from runtime.console import log, progress
-from runtime.errors import TbsgError, explain, is_full_disk, reading
-from runtime.features import CLIP_MODEL_NAME, write_features
-from runtime.folders import walk
-from runtime.scene import clip_source
-from runtime.scene.graph import SUFFIX, SceneGraph
-from runtime.spec import CLIP_WIDTH, RowSpec
-from runtime.storage import atomic_file, checksum, remove_leftovers
-from runtime.timebase import TimeBase
-from runtime.video.frames import is_video
 from tbsg.extraction.settings import MadeFrom, Settings
 from tbsg.retriever import ZERO_SHOT, clip, detector, locate
+from tbsg_runtime.base.console import log, progress
+from tbsg_runtime.base.errors import TbsgError, explain, is_full_disk, reading
+from tbsg_runtime.core.spec import CLIP_WIDTH, RowSpec
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.io.features import CLIP_MODEL_NAME, write_features
+from tbsg_runtime.io.folders import walk
+from tbsg_runtime.io.storage import atomic_file, checksum, remove_leftovers
+from tbsg_runtime.io.video.frames import is_video
+from tbsg_runtime.scene import clip_source
+from tbsg_runtime.scene.graph import SUFFIX, SceneGraph
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from torchvision.ops import batched_nms
 
-from runtime.errors import TbsgError
+from tbsg.encoders.pretrained import fetching, gpu_or_cpu
 from tbsg.extraction.tracks import Detection
-from tbsg.model.pretrained import fetching, gpu_or_cpu
+from tbsg_runtime.base.errors import TbsgError
 
 MODEL = "google/owlvit-base-patch32"
 SIDE, WIDTH = 768, 768

@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from runtime.errors import TbsgError
-from runtime.storage import Frozen
 from tbsg.action_genome import OBJECTS
 from tbsg.data.annotations import read_text
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.io.storage import Frozen
 
 DETECTOR_SOURCE = "detector"
 MOST_WORDS = 1000

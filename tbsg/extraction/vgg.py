@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from runtime.timebase import TimeBase
-from runtime.video.clip_rows import BATCH, SIDE
-from runtime.video.frames import Frames
-from tbsg.model.pretrained import fetching, gpu_or_cpu
+from tbsg.encoders.pretrained import fetching, gpu_or_cpu
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.encoders.image import BATCH, SIDE
+from tbsg_runtime.io.video.frames import Frames
 
 MODEL = "timm/vgg16.tv_in1k"
 

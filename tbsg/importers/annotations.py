@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from runtime.scene.builder import GraphBuilder
-from runtime.scene.graph import SceneGraph
 from tbsg.action_genome import BY_LETTERS, LABELS, SPATIAL, letters
+from tbsg_runtime.scene.builder import GraphBuilder
+from tbsg_runtime.scene.graph import SceneGraph
 
 GROUPS = ("attention_relationship", "spatial_relationship", "contacting_relationship")
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from runtime.console import log, progress
-from runtime.errors import TbsgError, reading, unnamed
-from runtime.limits import MAX_GRAPH_FRAMES, check_count
-from runtime.scene.graph import SUFFIX, SceneGraph
 from tbsg.importers import annotations, sttran
-from tbsg.importers.files import Rates, frame_key, load, read_frame_list
+from tbsg.importers.inputs import Rates, frame_key, load, read_frame_list
+from tbsg_runtime.base.console import log, progress
+from tbsg_runtime.base.errors import TbsgError, reading, unnamed
+from tbsg_runtime.base.limits import MAX_GRAPH_FRAMES, check_count
+from tbsg_runtime.scene.graph import SUFFIX, SceneGraph
 
 OBJECT_PICKLE, PERSON_PICKLE = "object_bbox_and_relationship.pkl", "person_bbox.pkl"
 STTRAN_SUFFIXES = (".npz", ".pt", ".pth", ".pkl", ".pickle")

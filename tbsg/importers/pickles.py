@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.pickle_check import check_pickle
+from tbsg_runtime.io.pickle_check import check_pickle
 
 
 def load_torch(file: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from runtime.limits import MAX_GRAPH_BYTES, MAX_GRAPH_NODES, check_count
-from runtime.scene.graph import SceneGraph
 from tbsg.action_genome import ATTENTION, CONTACT, LABELS, OBJECTS, SPATIAL
+from tbsg_runtime.base.limits import MAX_GRAPH_BYTES, MAX_GRAPH_NODES, check_count
+from tbsg_runtime.scene.graph import SceneGraph
 
 THRESHOLD = 0.7  # the paper's
 LEAST_KEPT = 0.5  # so that Table XI can lower the threshold

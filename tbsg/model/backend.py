@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from runtime.arrays import Array
-from runtime.backends.base import Backend, Precision
-from runtime.pipeline import Pipeline
-from runtime.scene.clip_source import Phrases
-from runtime.tokeniser import Tokeniser
 from tbsg.model.network import Graphs
+from tbsg_runtime.backends.base import Backend, Precision
+from tbsg_runtime.core.arrays import Array
+from tbsg_runtime.core.pipeline import Pipeline
+from tbsg_runtime.encoders.tokeniser import Tokeniser
+from tbsg_runtime.scene.clip_source import Phrases
 
 UNLIMITED = 2**30
 

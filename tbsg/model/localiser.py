@@ -30,7 +30,7 @@ class Localiser(nn.Module, ABC):
 
     @abstractmethod
     def candidates(self, encoded: Encoded, text: Tensor) -> Tensor:
-        """One video and text [queries, width] -> [queries, candidates, columns], as `runtime.decoding` takes them.
+        """One video and text [queries, width] -> [queries, candidates, columns], as decoding takes them.
 
         A candidate that stands on padding has zero length, and every other has some.
         """

@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
-from runtime.scene.vocabulary import TRIPLETS
-from runtime.spec import CLIP_SOURCE, GraphSpec, ModelSpec, Origin, RowSpec
 from tbsg.config import Config
+from tbsg.encoders.text_towers import TextEncoder
+from tbsg.model.fast.localiser import WindowLocaliser
 from tbsg.model.layers import Dense
 from tbsg.model.localiser import Localiser
-from tbsg.model.pyramid import PyramidLocaliser
+from tbsg.model.paper.pyramid import PyramidLocaliser
 from tbsg.model.scene import SceneEncoder
-from tbsg.model.text import TextEncoder
-from tbsg.model.training_free import TrainingFreeLocaliser
-from tbsg.model.windows import WindowLocaliser
+from tbsg.model.zero_shot import TrainingFreeLocaliser
+from tbsg_runtime.core.spec import CLIP_SOURCE, GraphSpec, ModelSpec, Origin, RowSpec
+from tbsg_runtime.scene.vocabulary import TRIPLETS
 
 
 class TbsgNet(nn.Module):

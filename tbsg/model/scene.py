@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from runtime.scene.constructor import Layout
-from runtime.spec import GraphSpec
 from tbsg.config import GraphConfig
 from tbsg.model.layers import MASKED, Dense
+from tbsg_runtime.core.spec import GraphSpec
+from tbsg_runtime.scene.constructor import Layout
 
 BOX_WIDTH = 32
 

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.pipeline import label_text
-from runtime.scene.chunks import chunks
-from runtime.scene.constructor import Layout, construct
 from tbsg.data.dataset import Dataset
 from tbsg.model.backend import UNLIMITED
 from tbsg.training.augment import Example, augment
 from tbsg.training.run import Run
+from tbsg_runtime.core.pipeline import label_text
+from tbsg_runtime.scene.chunks import chunks
+from tbsg_runtime.scene.constructor import Layout, construct
 
 READERS = 4
 CACHE_BYTES = 256 << 20

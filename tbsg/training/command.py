@@ -4,17 +4,17 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from runtime.console import log
-from runtime.errors import TbsgError
-from runtime.storage import atomic_folder, check_free, remove_leftovers, reserved, write_bytes
 from tbsg.config import resolve
 from tbsg.data.dataset import Dataset
-from tbsg.data.files import DataFiles, open_dataset
 from tbsg.data.sample import sample
+from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.training.loop import train
 from tbsg.training.processes import joined
 from tbsg.training.run import DEFAULT_PARENT, RECORD, Run, newest_run
 from tbsg.training.start import check_resumable, create_run
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.io.storage import atomic_folder, check_free, remove_leftovers, reserved, write_bytes
 
 REPLACEMENT = "replacement"  # where, inside a run, --overwrite trains the one that will take its place
 

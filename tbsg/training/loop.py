@@ -4,9 +4,6 @@ import json
 import math
 import time
 
-from runtime.console import log, progress
-from runtime.errors import TbsgError
-from runtime.storage import write_bytes
 from tbsg.data.dataset import Dataset
 from tbsg.evaluation import metrics
 from tbsg.evaluation.predictions import predict
@@ -16,6 +13,9 @@ from tbsg.training.processes import Processes
 from tbsg.training.run import WEIGHTS, Run, load_model, save_weights
 from tbsg.training.start import INITIAL_WEIGHTS
 from tbsg.training.trainer import Trainer
+from tbsg_runtime.base.console import log, progress
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.io.storage import write_bytes
 
 CHECKPOINT = "checkpoint.safetensors"
 METRICS = "metrics.jsonl"

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as distributed
 
-from runtime.errors import TbsgError
+from tbsg_runtime.base.errors import TbsgError
 
 Result = TypeVar("Result")
 

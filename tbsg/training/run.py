@@ -11,19 +11,19 @@ import safetensors.numpy
 import safetensors.torch
 from torch import nn
 
-from runtime.console import log
-from runtime.errors import TbsgError, reading
-from runtime.pipeline import Pipeline
-from runtime.scene.clip_source import PHRASES_FILE, Phrases
-from runtime.spec import ModelSpec
-from runtime.storage import Frozen, newest, read_record, write_bytes, write_record
 from tbsg.config import Config
 from tbsg.data.dataset import Dataset
-from tbsg.data.files import DataFiles, open_dataset
 from tbsg.data.sample import sample
+from tbsg.data.survey import DataFiles, open_dataset
+from tbsg.encoders.text_sources import Text, glove_text, load_text, read_glove
 from tbsg.model.backend import torch_pipeline
 from tbsg.model.network import Graphs, TbsgNet
-from tbsg.model.text_sources import Text, glove_text, load_text, read_glove
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.core.pipeline import Pipeline
+from tbsg_runtime.core.spec import ModelSpec
+from tbsg_runtime.io.storage import Frozen, newest, read_record, write_bytes, write_record
+from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
 
 RECORD = "run.json"
 WEIGHTS = "model.safetensors"

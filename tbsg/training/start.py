@@ -8,22 +8,22 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from runtime.console import log, progress
-from runtime.errors import TbsgError
-from runtime.scene.clip_source import PHRASES_FILE, Phrases
-from runtime.spec import CLIP_SOURCE, GraphSpec, Origin
-from runtime.storage import atomic_folder, check_free, write_bytes, write_record
 from tbsg.config import Config, TextConfig
 from tbsg.data.dataset import Dataset
-from tbsg.data.files import DataFiles
 from tbsg.data.findings import Findings
 from tbsg.data.graphs import check_graphs, spec_like
+from tbsg.data.survey import DataFiles
+from tbsg.encoders.text_sources import load_text
 from tbsg.evaluation.baselines import BASELINES_FILE, Baselines
-from tbsg.model.grid import TYPICAL_LENGTH
+from tbsg.model.fast.grid import TYPICAL_LENGTH
 from tbsg.model.localiser import TrainingVideo
 from tbsg.model.network import TbsgNet
-from tbsg.model.text_sources import load_text
 from tbsg.training.run import PREPARED, RECORD, Run, RunRecord, keep_word_vectors, save_weights
+from tbsg_runtime.base.console import log, progress
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.core.spec import CLIP_SOURCE, GraphSpec, Origin
+from tbsg_runtime.io.storage import atomic_folder, check_free, write_bytes, write_record
+from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
 
 INITIAL_WEIGHTS = "initial.safetensors"
 

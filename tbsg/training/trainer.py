@@ -13,10 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from runtime.errors import reading
-from runtime.storage import write_bytes
 from tbsg.model.network import TbsgNet
 from tbsg.training.batches import Batch
+from tbsg_runtime.base.errors import reading
+from tbsg_runtime.io.storage import write_bytes
 
 
 class Objective(nn.Module):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from calibration import confidence
 from tbsg.data.sample import OBJECTS, sample
 from tbsg.evaluation import metrics
 from tbsg.evaluation.predictions import encode, predict
+from tbsg_calibration import confidence
 
 
 def test_the_logistic_fit_recovers_known_odds():

@@ -5,14 +5,14 @@ import onnx
 import pytest
 import torch
 
-from calibration import int8
-from calibration.int8_layer import Observer, quantise_layer
-from export import precision_report
-from export.assemble import export
-from export.source import Source
 from tbsg import Retriever, TbsgError
 from tbsg.model.layers import Dense
 from tbsg.model.network import Graphs
+from tbsg_calibration import int8
+from tbsg_calibration.int8_layer import Observer, quantise_layer
+from tbsg_export import precision_report
+from tbsg_export.assemble import export
+from tbsg_export.source import Source
 from tests.helpers import tiny, untrained
 
 
@@ -23,7 +23,7 @@ def test_padding_is_left_out_of_the_ranges():
 
 
 def test_what_the_pipeline_pads_is_marked_as_padding():
-    from export import parity
+    from tbsg_export import parity
 
     source = untrained(tiny("paper"))
     seen = Observer()

@@ -9,14 +9,14 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from calibration import int8
-from export.assemble import export
-from export.source import Source
-from runtime.arrays import DeviceArray
-from runtime.backends import engines, tensorrt
-from runtime.backends.base import Signature, TensorSpec
-from runtime.bundle import Bundle
 from tbsg import TbsgError
+from tbsg_calibration import int8
+from tbsg_export.assemble import export
+from tbsg_export.source import Source
+from tbsg_runtime.backends import engines, tensorrt
+from tbsg_runtime.backends.base import Signature, TensorSpec
+from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.core.arrays import DeviceArray
 from tests.children import in_child
 
 needs_rtx = pytest.mark.skipif(

@@ -6,17 +6,17 @@ import numpy as np
 import onnx
 import pytest
 
-from export import assemble, baseline
-from export.assemble import export
-from export.source import Source
-from runtime.bench import workload
-from runtime.bench.jobs import Jobs
-from runtime.reference import deviation
-from runtime.spec import GraphSpec, RowSpec
-from runtime.timebase import TimeBase
 from tbsg import Retriever, TbsgError
 from tbsg.config import PRESETS
 from tbsg.model.network import TbsgNet
+from tbsg_export import assemble, baseline
+from tbsg_export.assemble import export
+from tbsg_export.source import Source
+from tbsg_runtime.bench import workload
+from tbsg_runtime.bench.jobs import Jobs
+from tbsg_runtime.bundles.reference import deviation
+from tbsg_runtime.core.spec import GraphSpec, RowSpec
+from tbsg_runtime.core.timebase import TimeBase
 from tests.helpers import tiny, untrained
 from tests.tbsg.test_scene_encoder import VARIANTS
 
@@ -37,7 +37,7 @@ def test_every_variant_exports_and_passes_parity(settings, tmp_path):
     [("vgg", (4096,), 1 / 6), ("i3d", (1024, 1024), 1 / 6), ("sf-clip", (2304, 512), 2.0)],
 )
 def test_every_backbone_exports_and_passes_parity(preset, backbone, widths, step_s, tmp_path):
-    from tbsg.model.text_sources import glove_text
+    from tbsg.encoders.text_sources import glove_text
 
     config = tiny(preset, "text.encoder=glove", "text.vectors=unused", "model.window_s=20")
     text = glove_text(
@@ -88,7 +88,7 @@ def test_the_duration_weight_stays_in_fp32(bundles):
 
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 def test_the_baselines_do_the_same_job(bundles, preset, data):
-    from runtime.reference import Case
+    from tbsg_runtime.bundles.reference import Case
 
     case = Case(data.read_rows("sample0"), data.graph("sample0"))
     with Retriever(bundles(preset), "cpu", "fp32") as retriever:
@@ -99,7 +99,7 @@ def test_the_baselines_do_the_same_job(bundles, preset, data):
 
 
 def test_the_workload_has_the_papers_statistics():
-    from runtime.scene.constructor import construct
+    from tbsg_runtime.scene.constructor import construct
 
     config = PRESETS["fast"]
     graph = GraphSpec(source="any", features=workload.PAPER_FEATURES, rules=config.graph.rules, t_max_s=None)
@@ -132,7 +132,7 @@ def test_a_bundle_serves_from_its_own_wheel_with_no_torch(bundle, tmp_path):
     subprocess.run([*install, *bundle.glob("wheels/*.whl")], check=True)
     script = (
         "import sys; sys.modules.update(torch=None, scipy=None, onnx=None, open_clip=None)\n"
-        "import cli; assert 'site' in cli.__file__\n"
+        "from tbsg_cli import main as cli; assert 'site' in cli.__file__\n"
         "sys.argv = ['tbsg', 'serve-bench', sys.argv[1], '--runs=2']; cli.main()"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
@@ -142,7 +142,9 @@ def test_a_bundle_serves_from_its_own_wheel_with_no_torch(bundle, tmp_path):
     assert done.returncode == 0 and "| total" in done.stdout, done.stderr
 
 
-@pytest.mark.parametrize("modules", ["tbsg", "runtime, runtime.retriever, runtime.bench.measure", "cli"])
+@pytest.mark.parametrize(
+    "modules", ["tbsg", "tbsg_runtime, tbsg_runtime.bundles.retriever, tbsg_runtime.bench.measure", "tbsg_cli.main"]
+)
 def test_importing_loads_no_torch(modules):
     script = f"import sys, {modules}; print('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from export.assemble import export
-from export.source import Source
-from runtime.library import indexer
 from tbsg import Library, Retriever, TbsgError
+from tbsg_export.assemble import export
+from tbsg_export.source import Source
+from tbsg_runtime.library import indexer
 from tests.helpers import write_sample
 from tests.videos import write_scenes
 
@@ -193,8 +193,8 @@ def test_searching_while_indexing(bundle, data, tmp_path, monkeypatch):
 
 
 def test_an_open_library_shortlists_as_a_new_one_after_each_change(bundle, data, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("runtime.library.catalogue.ROWS_AT_ONCE", 3)
-    monkeypatch.setattr("runtime.library.store.Store.tidy", lambda _: None)  # as in the middle of a long run
+    monkeypatch.setattr("tbsg_runtime.library.catalogue.ROWS_AT_ONCE", 3)
+    monkeypatch.setattr("tbsg_runtime.library.store.Store.tidy", lambda _: None)  # as in the middle of a long run
     changes = [
         lambda: None,
         lambda: write_sample(folder, data, list(data.videos)[8:20]),
@@ -227,7 +227,7 @@ def test_a_reader_whose_version_is_deleted_moves_to_the_new_one(bundle, data, fo
 
 
 def index_in_a_process(bundle, folder, location, before=""):
-    code = f"from runtime.library import indexer; indexer.COMMIT_S = 0; {before}\nimport cli; cli.main()"
+    code = f"from tbsg_runtime.library import indexer; indexer.COMMIT_S = 0; {before}\nimport tbsg.__main__"
     command = [sys.executable, "-c", code, "index", bundle, folder, "--library", location, "--backend", "cpu"]
     return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

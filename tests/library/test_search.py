@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime.decoding import iou
-from runtime.library.search import Request
-from runtime.library.shortlist import Vectors, window_codes
-from runtime.moments import distinct
 from tbsg import Library, Retriever, TbsgError
 from tbsg.data.sample import sample
+from tbsg_runtime.core.decoding import iou
+from tbsg_runtime.library.search import Request
+from tbsg_runtime.library.shortlist import Vectors, window_codes
+from tbsg_runtime.results.occurrences import distinct
 from tests.helpers import once, write_sample
 
 SENTENCES = ["a person opens the door.", "a person holds the cup.", "a person wipes the laptop."]

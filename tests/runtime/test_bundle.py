@@ -2,11 +2,11 @@ import shutil
 
 import pytest
 
-from runtime.bundle import MANIFEST, Bundle
-from runtime.errors import DamagedBundleError
-from runtime.storage import write_record
 from tbsg import Retriever, TbsgError
 from tbsg.evaluation.evaluate import open_model
+from tbsg_runtime.base.errors import DamagedBundleError
+from tbsg_runtime.bundles.bundle import MANIFEST, Bundle
+from tbsg_runtime.io.storage import write_record
 
 NOT_SERVED = ("config.json", "model.safetensors", "report.json", "requirements.txt", "wheels/")
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime.scene.chunks import chunks
-from runtime.scene.constructor import Layout, construct
-from runtime.spec import GraphRules, GraphSpec
+from tbsg_runtime.core.spec import GraphRules, GraphSpec
+from tbsg_runtime.scene.chunks import chunks
+from tbsg_runtime.scene.constructor import Layout, construct
 from tests.helpers import random_graph
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runtime.backends.cuda_device import CudaDevice
+from tbsg_runtime.backends.cuda_device import CudaDevice
 
 bindings = pytest.importorskip("cuda.bindings.runtime")
 

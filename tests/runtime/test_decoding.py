@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from runtime import decoding, windows
-from runtime.spec import Decoding
-from runtime.timebase import TimeBase
+from tbsg_runtime.core import decoding, windows
+from tbsg_runtime.core.spec import Decoding
+from tbsg_runtime.core.timebase import TimeBase
 
 
 def plain_soft_nms(candidates, top_k, sigma):

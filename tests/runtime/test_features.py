@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from runtime.features import join_streams, read_features, read_member
-from runtime.spec import RowSpec
-from runtime.timebase import TimeBase
 from tbsg import Retriever, TbsgError
+from tbsg_runtime.core.spec import RowSpec
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.io.features import join_streams, read_features, read_member
 
 ROWS = np.arange(24, dtype=np.float32).reshape(6, 4)
 

@@ -2,10 +2,10 @@ import av
 import numpy as np
 import pytest
 
-from runtime.timebase import TimeBase
-from runtime.video.cut import cut
-from runtime.video.frames import Frames
 from tbsg import TbsgError
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.io.video.cut import cut
+from tbsg_runtime.io.video.frames import Frames
 from tests.videos import clock_picture, read_clock, write_video
 
 STEADY = np.arange(65) / 10

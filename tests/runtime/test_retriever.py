@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from export import parity
-from runtime.backends.cpu import CpuBackend
-from runtime.backends.cuda_device import CudaDevice
 from tbsg import Retriever, TbsgError
+from tbsg_export import parity
+from tbsg_runtime.backends.cpu import CpuBackend
+from tbsg_runtime.backends.cuda_device import CudaDevice
 from tests import host_device
 
 QUERY = "a person holds the cup."
@@ -139,7 +139,7 @@ def test_a_backend_that_cannot_load_is_an_error(bundle, name):
 
 @pytest.mark.skipif(CudaDevice.present(), reason="needs a machine with no GPU")
 def test_onnx_runtimes_quiet_fall_back_to_the_cpu_is_caught(bundle):
-    from runtime.backends.ort_cuda import cuda_session
+    from tbsg_runtime.backends.ort_cuda import cuda_session
 
     with pytest.raises(TbsgError, match="CUDA"):
         cuda_session(bundle / "onnx/query.fp32.onnx", host_device.HostDevice())
@@ -183,7 +183,7 @@ def test_verification_happens_once_per_machine(bundle, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("damage", ["truncate", "flip", "delete", "manifest", "escape", "garbage", "newer"])
 def test_a_damaged_bundle_is_refused(bundle, tmp_path, damage):
-    from runtime.bundle import Manifest
+    from tbsg_runtime.bundles.bundle import Manifest
 
     folder = shutil.copytree(bundle, tmp_path / "moved")
     Retriever(folder, "cpu").close()

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from runtime.scene import clip_source
-from runtime.spec import RowSpec
-from runtime.timebase import TimeBase
 from tbsg import SceneGraph, TbsgError
+from tbsg_runtime.core.spec import RowSpec
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.scene import clip_source
 
 
 def columns(**changes):

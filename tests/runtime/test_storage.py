@@ -1,7 +1,7 @@
 import pytest
 
-from runtime.storage import atomic_file, atomic_folder, reserved, write_bytes
 from tbsg import TbsgError
+from tbsg_runtime.io.storage import atomic_file, atomic_folder, reserved, write_bytes
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -6,12 +6,12 @@ from contextlib import ExitStack
 import pytest
 import uvicorn
 
-from runtime.bench.http import Client
-from runtime.server.bundle_app import bundle_app
-from runtime.server.library_app import library_app
-from runtime.server.run import listen
-from runtime.server.settings import Settings
 from tbsg import Library
+from tbsg_runtime.bench.http import Client
+from tbsg_runtime.server.bundle_app import bundle_app
+from tbsg_runtime.server.library_app import library_app
+from tbsg_runtime.server.run import listen
+from tbsg_runtime.server.settings import Settings
 from tests.videos import write_scenes
 
 AWKWARD_NAME = "<img src=x onerror=alert(1)> & 'é\".webm"

@@ -16,9 +16,9 @@ import urllib3
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from runtime.bench.http import Client
-from runtime.video.frames import Frames
 from tbsg import Library, Retriever
+from tbsg_runtime.bench.http import Client
+from tbsg_runtime.io.video.frames import Frames
 from tests.helpers import write_sample
 from tests.videos import write_scenes
 
@@ -172,7 +172,7 @@ def test_an_upload_past_the_limit_is_refused_before_it_ends(serve, library, decl
 
 
 def start(*arguments, before=""):
-    code = f"import sys; sys.modules['torch'] = None; {before}\nimport cli; cli.main()"
+    code = f"import sys; sys.modules['torch'] = None; {before}\nfrom tbsg_cli.main import main; main()"
     command = [sys.executable, "-c", code, "serve", *map(str, arguments), "--port=0", "--backend=cpu"]
     process = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True)
     return process, Client(process.stdout.readline().strip(), connections=8)

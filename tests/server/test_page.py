@@ -44,7 +44,7 @@ def page(browser):
 
 @pytest.fixture(autouse=True)
 def always_answer(monkeypatch):
-    monkeypatch.setattr("runtime.defaults.MIN_SCORE", 0)
+    monkeypatch.setattr("tbsg_runtime.base.defaults.MIN_SCORE", 0)
 
 
 def search(page, sentence=SENTENCE):
@@ -126,7 +126,7 @@ def test_an_empty_library_is_filled_by_upload(page, serve, zero_shot, tmp_path):
 def test_loading_no_match_and_errors(page, serve, library, monkeypatch):
     go, answer = threading.Event(), library.answer
     monkeypatch.setattr(library, "answer", lambda *arguments: go.wait(60) and answer(*arguments))
-    monkeypatch.setattr("runtime.defaults.MIN_SCORE", 1)
+    monkeypatch.setattr("tbsg_runtime.base.defaults.MIN_SCORE", 1)
     page.goto(serve(library).url)
     search(page)
     expect(page.get_by_role("status")).to_have_text("Searching…")

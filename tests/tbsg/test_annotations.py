@@ -5,7 +5,7 @@ import pytest
 
 from tbsg import TbsgError
 from tbsg.data.annotations import clean, read_annotations, read_durations, sentences
-from tbsg.model.text_sources import load_text
+from tbsg.encoders.text_sources import load_text
 from tests.helpers import tiny
 
 EXPECTED = [("00607", "a person eats à la carte.", ((0.0, 4.5),)), ("1E234", "they leave ## quickly", ((2.0, 9.0),))]

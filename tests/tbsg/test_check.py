@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from runtime.scene.graph import SceneGraph
 from tbsg import TbsgError
 from tbsg.data.check import check, render
-from tbsg.data.files import DataFiles, open_dataset
+from tbsg.data.survey import DataFiles, open_dataset
+from tbsg_runtime.scene.graph import SceneGraph
 from tests.helpers import write_data
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from runtime.scene.graph import SceneGraph
 from tbsg import TbsgError
-from tbsg.data.files import DataFiles, open_dataset
+from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.data.timing import infer_step
 from tbsg.training.start import create_run
+from tbsg_runtime.scene.graph import SceneGraph
 from tests.helpers import tiny, write_data
 
 
@@ -66,7 +66,7 @@ def test_a_video_with_no_features_is_reported(files, tmp_path):
 
 
 def test_a_model_takes_another_step_only_when_durations_confirm_it(files):
-    from runtime.timebase import TimeBase
+    from tbsg_runtime.core.timebase import TimeBase
 
     trained_on = open_dataset(files).spec.model_copy(update={"time": TimeBase(step_s=2)})
     assert open_dataset(files.model_copy(update={"step_s": 1.0}), trained_on).spec.time.step_s == 1

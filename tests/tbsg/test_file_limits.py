@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 import torch
 
-from runtime.limits import MAX_TEXT_BYTES
+from tbsg_runtime.base.limits import MAX_TEXT_BYTES
 
 READER = """
 import json, resource, sys
 from pathlib import Path
 import h5py, psutil
-from runtime.features import SUFFIXES, read_features
+from tbsg_runtime.io.features import SUFFIXES, read_features
 from tbsg import TbsgError
 from tbsg.data.annotations import read_annotations, read_durations
 from tbsg.evaluation.predictions import read_predictions

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from tbsg.config import PRESETS, LossConfig
-from tbsg.model import losses
+from tbsg.model.paper import losses
 from tests.helpers import tiny, untrained
 
 
@@ -32,9 +32,9 @@ def test_padding_and_batching_change_no_result(preset, rows):
 
 
 def test_the_paper_preset_is_full_size():
-    from runtime.bench.workload import PAPER_FEATURES, PAPER_ROWS
-    from runtime.spec import GraphSpec
     from tbsg.model.network import TbsgNet
+    from tbsg_runtime.bench.workload import PAPER_FEATURES, PAPER_ROWS
+    from tbsg_runtime.core.spec import GraphSpec
 
     graph = GraphSpec(source="any", features=PAPER_FEATURES, rules=PRESETS["paper"].graph.rules, t_max_s=194)
     model = TbsgNet(PRESETS["paper"], PAPER_ROWS, graph, 512, "untrained")

@@ -1,14 +1,14 @@
 import numpy as np
 import torch
 
-from runtime.spec import RowSpec
-from runtime.timebase import TimeBase
 from tbsg.data.annotations import Query
 from tbsg.data.dataset import Dataset, Video
 from tbsg.evaluation import metrics
 from tbsg.evaluation.baselines import Baselines
-from tbsg.model import matching
+from tbsg.model.fast import matching
 from tbsg.model.layers import unit
+from tbsg_runtime.core.spec import RowSpec
+from tbsg_runtime.core.timebase import TimeBase
 
 CLIP_ROWS = RowSpec(backbone="clip", widths=(512,), time=TimeBase(step_s=1))
 

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from runtime.features import read_features
 from tbsg import TbsgError
 from tbsg.data.annotations import Query, read_annotations, read_durations
 from tbsg.evaluation.predictions import read_predictions
+from tbsg_runtime.io.features import read_features
 
 few = settings(max_examples=30)
 IDS = st.sampled_from(["00607", "1E234", "v_a-b", "été à Nice", "v1.2", "a,b;c", 'say "hi"', "[2020] trip", "日本"])

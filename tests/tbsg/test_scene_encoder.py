@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from export import parity
-from runtime.bench import workload
-from runtime.scene.constructor import Layout, construct
 from tbsg.evaluation.corruption import corrupt_relations
 from tbsg.model.scene import edge_attention, normalised_adjacency
+from tbsg_export import parity
+from tbsg_runtime.bench import workload
+from tbsg_runtime.scene.constructor import Layout, construct
 from tests.helpers import tiny, untrained
 
 

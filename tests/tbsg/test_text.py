@@ -6,11 +6,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from open_clip.transformer import QuickGELU, TextTransformer
 
-from runtime.tokeniser import pack
 from tbsg import TbsgError
 from tbsg.config import TextConfig
-from tbsg.model.text import ClipText
-from tbsg.model.text_sources import CLIP_MODEL, CLIP_REPOSITORY, CLIP_WEIGHTS, Text, load_text
+from tbsg.encoders.text_sources import CLIP_MODEL, CLIP_REPOSITORY, CLIP_WEIGHTS, Text, load_text
+from tbsg.encoders.text_towers import ClipText
+from tbsg_runtime.encoders.tokeniser import pack
 from tests.helpers import tiny
 
 THEIRS = open_clip.SimpleTokenizer()

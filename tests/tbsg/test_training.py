@@ -16,8 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tbsg import TbsgError
 from tbsg.config import TrainConfig, resolve
-from tbsg.data.files import DataFiles, open_dataset
 from tbsg.data.sample import GRAPH_ONLY_OBJECTS, sample
+from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.evaluation import metrics
 from tbsg.evaluation.predictions import predict
 from tbsg.training import batches, loop, trainer
@@ -91,7 +91,7 @@ def test_resuming_reaches_the_same_weights(tmp_path, monkeypatch, preset, stop_a
 
 
 def test_a_killed_process_resumes_to_the_same_weights(tmp_path):
-    command = [sys.executable, "-m", "cli", "train", *as_options("fast", "train.epochs=3", "train.checkpoint_s=0")]
+    command = [sys.executable, "-m", "tbsg", "train", *as_options("fast", "train.epochs=3", "train.checkpoint_s=0")]
     subprocess.run([*command, "--out", tmp_path / "whole"], check=True, capture_output=True)
     with subprocess.Popen([*command, "--out", tmp_path / "cut"], stderr=subprocess.DEVNULL) as process:
         while not (tmp_path / "cut/metrics.jsonl").exists() and process.poll() is None:
@@ -113,7 +113,7 @@ def test_two_gloo_processes_train_one_model(tmp_path, data):
         "--nproc-per-node=2",
     ]
     done = subprocess.run(
-        [*torchrun, "-m", "cli", "train", *as_options("fast"), "--out", tmp_path / "run"],
+        [*torchrun, "-m", "tbsg", "train", *as_options("fast"), "--out", tmp_path / "run"],
         capture_output=True,
         text=True,
     )

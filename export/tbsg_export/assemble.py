@@ -1,0 +1,150 @@
+"""Write a bundle. It is built and checked in a scratch folder, and appears only if every check passes."""
+
+import copy
+import json
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tbsg.data.survey import DataFiles
+from tbsg.evaluation.baselines import BASELINES_FILE
+from tbsg.model.layers import ConvNeXtBlock
+from tbsg.model.network import Graphs
+from tbsg.model.paper.pyramid import FusionNode
+from tbsg.training.run import WEIGHTS, save_weights
+from tbsg_calibration.int8 import quantise
+from tbsg_export import parity, precision_report
+from tbsg_export.buckets import row_buckets
+from tbsg_export.image import write_image_encoder
+from tbsg_export.serving import write_requirements
+from tbsg_export.source import Source
+from tbsg_export.tracing import record_examples, trace
+from tbsg_runtime.backends import engines
+from tbsg_runtime.backends.base import Precision, Signature
+from tbsg_runtime.backends.cpu import CpuBackend
+from tbsg_runtime.backends.cuda_device import CudaDevice
+from tbsg_runtime.base.console import log, progress
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.bundles import reference
+from tbsg_runtime.bundles.bundle import MANIFEST, TOKENISER, Bundle, Manifest, graph_name
+from tbsg_runtime.core.pipeline import Pipeline
+from tbsg_runtime.encoders.image import ImageEncoder
+from tbsg_runtime.io.storage import atomic_folder, check_free, checksum, write_record
+from tbsg_runtime.scene.clip_source import PHRASES_FILE
+
+CONFIG = "config.json"
+REPORT = "report.json"
+
+
+def export(
+    source: Source,
+    folder: Path,
+    precisions: Sequence[Precision] = (),
+    files: DataFiles | None = None,
+    tensorrt: bool | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Export FP32 and `precisions`, and return the report. With `tensorrt` None, engines are built if they can be."""
+    check_free(folder, MANIFEST, "bundle", overwrite)
+    engine_key = _engine_key(tensorrt)
+    calibration, held_out = (source.data(files, "int8" in precisions) if precisions else None) or (None, None)
+    spec = source.model.spec
+    if source.run and spec.confidence is None:
+        log.warning("This run's scores are not calibrated: they rank moments, but are not chances.")
+
+    plain = Graphs(source.model, source.text.encoder)
+    folded = Graphs(copy.deepcopy(source.model), source.text.encoder)
+    for block in folded.modules():
+        if isinstance(block, ConvNeXtBlock | FusionNode):
+            block.fold()
+    variants: dict[Precision, Graphs] = {"fp32": folded}
+    oracles: dict[Precision, Pipeline] = {"fp32": source.serve(plain)}
+    report: dict[str, Any] = {}
+    if "fp16" in precisions:
+        variants["fp16"], oracles["fp16"] = copy.deepcopy(folded).to_half(), oracles["fp32"]
+    if "int8" in precisions:
+        log.info("Calibrating INT8 on %s.", "the run's data" if calibration else "the generated workload")
+        variants["int8"], layers = quantise(folded, source.serve, source.sample(calibration))
+        oracles["int8"], report["int8_layers"] = source.serve(variants["int8"]), list(map(asdict, layers))
+
+    with atomic_folder(folder, overwrite) as scratch, ExitStack() as stack:
+        examples = record_examples(plain, oracles["fp32"], parity.case(spec, spec.row_multiple + 5, seed=0))
+        signatures: dict[str, Signature] = {}
+        for precision, name in progress([(p, name) for p in variants for name in examples], "Writing ONNX"):
+            signatures[name] = trace(variants[precision], name, examples[name], scratch / graph_name(name, precision))
+        _write_companions(source, scratch, oracles)
+        manifest = Manifest(
+            preset=source.model.config.preset,
+            parameters=source.model.parameter_count,
+            spec=spec,
+            graphs=signatures,
+            tolerances={precision: parity.TOLERANCES[precision] for precision in variants},
+            files={},
+        )
+        manifest = _seal(scratch, manifest)
+
+        bundle, tokeniser = Bundle(scratch), source.text.tokeniser
+        served = {
+            precision: stack.enter_context(
+                closing(Pipeline(spec, CpuBackend(bundle, precision), tokeniser, source.phrases))
+            )
+            for precision in variants
+        }
+        if spec.rows.backbone == "clip":
+            ImageEncoder(bundle)  # which checks itself against PyTorch
+        worst = parity.check_parity(oracles, served)
+        measured = precision_report.measure(bundle, served, held_out)
+        report = {"precisions": {p: {"parity": worst[p], **measured[p]} for p in variants}, **report}
+        (scratch / REPORT).write_text(json.dumps(report, indent=1), encoding="utf-8")
+
+        if engine_key:
+            for precision, name in progress([(p, name) for p in variants for name in signatures], "Building engines"):
+                target = scratch / engines.engine_name(engine_key, name, precision)
+                engines.build(scratch / graph_name(name, precision), signatures[name], target, engine_key)
+        _seal(scratch, manifest)
+    return report
+
+
+def _engine_key(wanted: bool | None) -> str | None:
+    if wanted is False:
+        return None
+    try:
+        engines.import_library()
+        return engines.engine_key(CudaDevice().name if CudaDevice.present() else None)
+    except TbsgError as error:
+        if wanted:
+            raise
+        log.info("No engines are built. %s", error)
+        return None
+
+
+def _write_companions(source: Source, folder: Path, oracles: dict[Precision, Pipeline]) -> None:
+    """Everything but the graphs."""
+    spec = source.model.spec
+    (folder / TOKENISER).write_text(source.text.tokeniser.description, encoding="utf-8")
+    write_record(folder / CONFIG, source.model.config)
+    save_weights(source.model, folder / WEIGHTS)
+    write_requirements(folder)
+    if spec.rows.backbone == "clip":
+        write_image_encoder(source.model.config.text, folder)
+    if source.phrases:
+        source.phrases.save(folder / PHRASES_FILE)
+    if source.run:
+        shutil.copyfile(source.run.folder / BASELINES_FILE, folder / BASELINES_FILE)
+    shortest = row_buckets(spec)[0]
+    for name, rows in zip(reference.CASES, (min(shortest, 12), shortest + 3), strict=True):
+        case = parity.case(spec, rows, seed=rows)
+        answers = {oracle: case.answer(oracle) for oracle in set(oracles.values())}  # FP16's oracle is FP32's
+        reference.save_case(folder, name, case, {precision: answers[each] for precision, each in oracles.items()})
+
+
+def _seal(folder: Path, manifest: Manifest) -> Manifest:
+    """Add the files that are not yet listed, and write the manifest."""
+    names = (path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file())
+    files = {name: manifest.files.get(name) or checksum(folder / name) for name in names if name != MANIFEST}
+    manifest = manifest.model_copy(update={"files": files}).sealed()
+    write_record(folder / MANIFEST, manifest)
+    return manifest

@@ -1,0 +1,82 @@
+"""ONNX Runtime on the CPU. Inputs keep their own sizes, since padding would only add work."""
+
+import os
+import platform
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import psutil
+
+from tbsg_runtime.backends.base import Backend, Precision
+from tbsg_runtime.base.errors import TbsgError, describe, reading
+from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.core.arrays import Array
+
+ERRORS_ONLY = 3
+
+
+def default_threads() -> int:
+    """The physical cores that this process may use."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def cpu_session(path: Path, precision: Precision, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = ERRORS_ONLY
+    # Each session has its own threads. Left spinning after a run, they would fight the next session for the cores.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A MatMul that has been fused with its bias is no longer recognised as INT8, and runs ten times slower.
+    # The fused SkipLayerNormalization is slower than the two kernels that it replaces.
+    skipped = ["SkipLayerNormFusion", *["MatMulAddFusion"] * (precision == "int8")]
+    with reading(path, "an ONNX graph"):
+        session = onnxruntime.InferenceSession(
+            path, options, providers=["CPUExecutionProvider"], disabled_optimizers=skipped, enable_fallback=0
+        )
+    session.disable_fallback()  # On a failure it would print to stdout, which holds our results, and try again.
+    return session
+
+
+def failure(error: Exception) -> TbsgError:
+    """ONNX Runtime's exceptions, such as for want of memory, share no base but Exception."""
+    return TbsgError(f"ONNX Runtime failed: {describe(error)}")
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+
+    def __init__(self, bundle: Bundle, precision: Precision, threads: int | None = None) -> None:
+        self.precision, self.signatures = precision, bundle.manifest.graphs
+        self.threads = threads or default_threads()
+
+        def load(graph: str) -> onnxruntime.InferenceSession:
+            return cpu_session(bundle.graph_file(graph, precision), precision, self.threads)
+
+        with ThreadPoolExecutor() as pool:
+            self._sessions = dict(zip(self.signatures, pool.map(load, self.signatures), strict=True))
+
+    @property
+    def identity(self) -> str:
+        # INT8 kernels differ with the instruction set, so a result on one CPU says nothing of another.
+        features = np.show_config(mode="dicts").get("SIMD Extensions")
+        return f"onnxruntime {onnxruntime.__version__} on {platform.node()} {platform.machine()} {features}"
+
+    def limit(self, graph: str) -> Mapping[str, int]:
+        buckets = self.signatures[graph].buckets
+        # In smaller pieces, the wide node features stay in the cache between their cast and their projection.
+        return buckets[len(buckets) // 2 if graph == "scene" else -1]
+
+    def run(self, graph: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        signature = self.signatures[graph]
+        names, feed = list(signature.outputs), {name: inputs[name] for name in signature.inputs}
+        try:
+            return dict(zip(names, self._sessions[graph].run(names, feed), strict=True))
+        except Exception as error:
+            raise failure(error) from error
+
+    def close(self) -> None:
+        self._sessions.clear()

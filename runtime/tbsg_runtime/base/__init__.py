@@ -1,0 +1,1 @@
+"""What every other room stands on: errors, limits, defaults, notes and progress."""

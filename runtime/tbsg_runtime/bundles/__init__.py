@@ -1,0 +1,1 @@
+"""A bundle on disk, its self-check, and the retriever that serves it."""

@@ -1,0 +1,95 @@
+"""Reference inputs and outputs: PyTorch's answers, which every backend must reproduce before it serves."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from tbsg_runtime.backends.base import Precision
+from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.core.decoding import END, SCORE, START
+from tbsg_runtime.core.pipeline import Pipeline, Queries
+from tbsg_runtime.io.storage import cache_folder, digest, write_bytes
+from tbsg_runtime.scene.graph import SceneGraph
+
+SENTENCES = ("a person opens the door", "someone sits down on a chair and then drinks from a cup")
+CASES = ("short", "long")  # the short one fits the smallest bucket
+
+
+@dataclass(frozen=True)
+class Case:
+    rows: np.ndarray
+    graph: SceneGraph | None
+
+    def answer(self, pipeline: Pipeline, queries: Queries = SENTENCES) -> dict[str, np.ndarray]:
+        """Outputs that depend on all the graphs, in a form that does not depend on padding."""
+        embeddings = queries if isinstance(queries, np.ndarray) else pipeline.embed(queries)
+        windows = pipeline.candidates(pipeline.encode(self.rows, self.graph), embeddings)
+        real = [found[:, found[0, :, END] > found[0, :, START]] for found in windows]
+        probe = np.concatenate(list(pipeline.probe(embeddings[0]).values()))
+        return {"embeddings": embeddings, "probe": probe, "candidates": np.concatenate(real, axis=1)}
+
+
+def deviation(found: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> float:
+    """The worst relative root-mean-square error among the embeddings, probe, scores, windows and evidence."""
+    ours, theirs = found["candidates"], expected["candidates"]
+    if ours.shape != theirs.shape:
+        return np.inf
+    ends, length = slice(START, END + 1), theirs[..., END] - theirs[..., START]
+    pairs = [
+        *((found[key] - expected[key], expected[key]) for key in ("embeddings", "probe")),
+        (ours[..., SCORE] - theirs[..., SCORE], theirs[..., SCORE]),
+        ((ours[..., ends] - theirs[..., ends]) / np.maximum(length, 1)[..., None], np.ones(1)),
+        *((ours[..., i] - theirs[..., i], np.maximum(abs(theirs[..., i]), 1)) for i in range(END + 1, ours.shape[2])),
+    ]
+    return max(float(np.sqrt(np.mean(error**2) / max(np.mean(scale**2), 1e-30))) for error, scale in pairs)
+
+
+def save_case(folder: Path, name: str, case: Case, expected: Mapping[Precision, dict[str, np.ndarray]]) -> None:
+    arrays = {f"{precision}.{key}": value for precision, each in expected.items() for key, value in each.items()}
+    arrays = {key: np.ascontiguousarray(value) for key, value in {"rows": case.rows, **arrays}.items()}
+    write_bytes(folder / f"reference/{name}.safetensors", safetensors.numpy.save(arrays))
+    if case.graph:
+        case.graph.save(folder / f"reference/{name}.graph.safetensors")
+
+
+def load_case(bundle: Bundle, name: str, precision: Precision) -> tuple[Case, dict[str, np.ndarray]]:
+    arrays = bundle.arrays(f"reference/{name}.safetensors")
+    graph = SceneGraph.load(bundle.file(f"reference/{name}.graph.safetensors")) if bundle.manifest.spec.graph else None
+    with reading(bundle.folder, "a bundle with reference outputs"):
+        expected = {key: arrays[f"{precision}.{key}"] for key in ("embeddings", "probe", "candidates")}
+    return Case(arrays["rows"], graph), expected
+
+
+def verify(pipeline: Pipeline, bundle: Bundle) -> float:
+    """Replay the reference inputs in every bucket, which also warms them all. Returns the worst deviation."""
+    backend, worst = pipeline.engine, 0.0
+    tolerance = bundle.manifest.tolerances[backend.precision]
+    cases = [load_case(bundle, name, backend.precision) for name in CASES]
+    try:
+        for bucket in range(backend.bucket_count):
+            backend.use_buckets_from(bucket)
+            for case, expected in cases:
+                worst = max(worst, deviation(case.answer(pipeline), expected))
+    finally:
+        backend.use_buckets_from(0)
+    if not worst <= tolerance:
+        raise TbsgError(
+            f"{backend.name} {backend.precision} does not reproduce the bundle's reference outputs on this machine "
+            f"(it is off by {worst:.2g}, and {tolerance:.2g} is allowed), so it will not serve."
+        )
+    return worst
+
+
+def verify_once(pipeline: Pipeline, bundle: Bundle) -> None:
+    """`verify`, unless this bundle has passed with the same backend, precision, hardware and libraries."""
+    backend = pipeline.engine
+    stamp = cache_folder() / bundle.fingerprint / f"verified-{digest([backend.identity, backend.precision])}"
+    if not stamp.is_file():
+        verify(pipeline, bundle)
+        with suppress(OSError):  # Without a writable cache, it is verified every time.
+            write_bytes(stamp, backend.identity.encode())

@@ -1,0 +1,147 @@
+"""The public way to serve a bundle."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tbsg_runtime.backends.base import Precision
+from tbsg_runtime.backends.selection import BackendName, choices, open_backend
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import DamagedBundleError, TbsgError
+from tbsg_runtime.bundles import reference
+from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.core.pipeline import EncodedVideo, Pipeline
+from tbsg_runtime.encoders.tokeniser import Tokeniser
+from tbsg_runtime.io.features import SUFFIXES as FEATURE_SUFFIXES
+from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
+from tbsg_runtime.scene.graph import SceneGraph
+
+if TYPE_CHECKING:
+    from tbsg_runtime.encoders.image import ImageEncoder
+
+
+class Retriever(Pipeline):
+    """A pipeline on a bundle's fastest verified backend. Users get it as `tbsg.Retriever`, which documents it."""
+
+    _accepts_untrained = False
+    _announces = True
+
+    def __init__(
+        self,
+        bundle: Path | str,
+        backend: BackendName = "auto",
+        precision: Precision | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.bundle, self.threads = Bundle(bundle), threads
+        manifest = self.bundle.manifest
+        if manifest.spec.origin == "untrained" and not self._accepts_untrained:
+            raise TbsgError(f"{bundle} has random weights (--untrained), so only `tbsg serve-bench` accepts it.")
+        if threads is not None and threads < 1:
+            raise TbsgError(f"threads must be 1 or more, not {threads}.")
+        tokeniser = Tokeniser(self.bundle.tokeniser_description)
+        phrases = Phrases.load(self.bundle.file(PHRASES_FILE)) if PHRASES_FILE in manifest.files else None
+
+        remaining = choices(self.bundle, backend, precision)
+        while True:
+            name, chosen = remaining.pop(0)
+            engine = None
+            try:
+                engine = open_backend(self.bundle, name, chosen, threads)
+                super().__init__(manifest.spec, engine, tokeniser, phrases)
+                reference.verify_once(self, self.bundle)
+                break
+            except TbsgError as error:
+                if engine:
+                    engine.close()
+                if not remaining or isinstance(error, DamagedBundleError):
+                    raise
+                log.warning("Skipping %s %s: %s", name, chosen, error)
+        if self._announces:
+            log.info("%s, on %s in %s.", self.description, self.backend, self.precision)
+
+    @property
+    def backend(self) -> str:
+        return self.engine.name
+
+    @property
+    def precision(self) -> Precision:
+        return self.engine.precision
+
+    @property
+    def description(self) -> str:
+        manifest = self.bundle.manifest
+        if manifest.spec.origin == "training-free":
+            return "The training-free CLIP model"
+        notes = {
+            "synthetic": ", trained on the synthetic sample",
+            "untrained": ", untrained",
+            "oracle": ", an oracle run",
+        }
+        return f"The {manifest.preset} model in {self.bundle.folder}{notes.get(manifest.spec.origin, '')}"
+
+    def encode(
+        self, features: Any, graph: SceneGraph | Path | str | None = None, *, duration_s: float | None = None
+    ) -> EncodedVideo:
+        """Also takes a video file, and extracts from it exactly what the model was trained on."""
+        if isinstance(features, str | Path) and Path(features).suffix.lower() not in FEATURE_SUFFIXES:
+            path, read_rows = Path(features), self.row_extractor()
+            read_graph = self.graph_extractor() if self.spec.graph and not (graph or self.spec.derives_graph) else None
+            features, duration_s = read_rows(path)
+            graph = read_graph(path) if read_graph else graph
+        return super().encode(features, graph, duration_s=duration_s)
+
+    @cached_property
+    def image_encoder(self) -> "ImageEncoder":
+        from tbsg_runtime.encoders.image import ImageEncoder
+
+        return ImageEncoder(self.bundle, self.backend != "cpu", self.threads)
+
+    def row_extractor(self) -> Callable[[Path], tuple[np.ndarray, float]]:
+        """What turns a video into this model's rows and its duration."""
+        rows = self.spec.rows
+        if rows.backbone == "clip":
+            return lambda path: self.image_encoder.rows(path, rows.time)
+        if rows.backbone == "synthetic":
+            raise TbsgError("This model was trained on the synthetic sample and knows nothing of real videos.")
+        raise TbsgError(
+            f"This model takes {rows.backbone} rows from {rows.model or 'an extractor that their files did not name'}, "
+            "which tbsg cannot make from a video. Pass a feature file made in the same way."
+        )
+
+    def graph_extractor(self) -> Callable[[Path], SceneGraph]:
+        assert self.spec.graph
+        raise TbsgError(
+            f"This model takes '{self.spec.graph.source}' scene graphs, which tbsg cannot make from a video. Pass one."
+        )
+
+    def pin(self, array: Any) -> np.ndarray:
+        """The array in page-locked memory on a GPU backend, where it uploads faster; unchanged on the CPU."""
+        return self._call(lambda: self.engine.pin(np.asarray(array)))
+
+    def load_graph(self, graph: SceneGraph | Path | str) -> SceneGraph:
+        """A scene graph, or the one in a file, with its node features pinned."""
+        if not isinstance(graph, SceneGraph):
+            graph = SceneGraph.load(graph)
+        pinned: dict[str, Any] = {name: self.pin(array) for name, array in graph.features.items()}
+        return replace(graph, **pinned)
+
+    def warm(self) -> None:
+        """Check every bucket against the reference outputs now, so that no later call waits for a graph capture."""
+        reference.verify(self, self.bundle)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class TimingRetriever(Retriever):
+    """Also opens bundles with random weights, whose answers mean nothing."""
+
+    _accepts_untrained = True

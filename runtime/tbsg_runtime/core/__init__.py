@@ -1,0 +1,1 @@
+"""From rows and a sentence to moments: the spec, the pipeline, time and decoding."""

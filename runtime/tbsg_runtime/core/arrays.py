@@ -1,0 +1,91 @@
+"""Arrays that may live on the host or on a GPU."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tbsg_runtime.base.errors import TbsgError
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceArray:
+    """A C-contiguous array in GPU memory. `owner` keeps that memory alive."""
+
+    pointer: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    owner: object
+    producer: int | None = None  # the caller's stream, which must finish before the array is read
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __getitem__(self, rows: slice) -> "DeviceArray":
+        first, last, _ = rows.indices(len(self))
+        pointer = self.pointer + first * self.row_bytes if first else self.pointer
+        return DeviceArray(pointer, (last - first, *self.shape[1:]), self.dtype, self.owner, self.producer)
+
+
+Array = np.ndarray | DeviceArray
+LEGACY_STREAM = 1
+
+
+def as_array(value: Any, dtype: type, name: object) -> Array:
+    """Take numbers from the user. Host arrays are converted and checked; GPU arrays are used where they lie."""
+    if isinstance(value, DeviceArray):
+        return value
+    if hasattr(value, "__cuda_array_interface__"):
+        return _borrow(value, np.dtype(dtype), name)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TbsgError(f"{name} must be an array of numbers.") from error
+    if array.dtype.kind not in "fiu":
+        raise TbsgError(f"{name} must hold real numbers, not {array.dtype}.")
+    with np.errstate(over="ignore"):
+        array = np.ascontiguousarray(array, dtype)
+    if not all_finite(array):
+        row = np.argwhere(~np.isfinite(array))[0, 0]
+        raise TbsgError(f"{name} has NaN, infinity or a value too large for {array.dtype} in row {row}.")
+    return array
+
+
+def all_finite(array: np.ndarray) -> bool:
+    if array.dtype == np.float16 and array.size:  # NumPy's float16 loops are not vectorised; its integer ones are.
+        return bool(array.view(np.int16).max() < 0x7C00 and array.view(np.uint16).max() < 0xFC00)
+    return bool(np.isfinite(array).all())
+
+
+def _borrow(value: Any, dtype: np.dtype, name: object) -> DeviceArray:
+    interface = value.__cuda_array_interface__
+    shape = tuple(map(int, interface["shape"]))
+    if np.dtype(interface["typestr"]) != dtype:
+        raise TbsgError(f"{name} is on the GPU as {np.dtype(interface['typestr'])}. Convert it to {dtype} there first.")
+    packed = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    strides = interface.get("strides") or packed
+    if any(size > 1 and found != wanted for size, found, wanted in zip(shape, strides, packed, strict=True)):
+        raise TbsgError(f"{name} is on the GPU but not C-contiguous. Make a contiguous copy there first.")
+    return DeviceArray(int(interface["data"][0]), shape, dtype, value, interface.get("stream") or LEGACY_STREAM)
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+
+
+def ranges(first: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The concatenation of `arange(f, f + c)` over both arrays."""
+    return np.arange(counts.sum()) + (first - (counts.cumsum() - counts)).repeat(counts)

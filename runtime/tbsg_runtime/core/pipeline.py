@@ -1,0 +1,284 @@
+"""From features and a sentence to moments, on any backend. Serving, evaluation and export checks all run this."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tbsg_runtime.backends.base import Backend, Result
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.base.limits import MAX_TOP_K
+from tbsg_runtime.core import decoding, windows
+from tbsg_runtime.core.arrays import Array, as_array
+from tbsg_runtime.core.decoding import END, START
+from tbsg_runtime.core.spec import ModelSpec
+from tbsg_runtime.encoders.tokeniser import Tokeniser, pack
+from tbsg_runtime.io.features import check_row_count, check_width, join_streams, read_features
+from tbsg_runtime.scene import clip_source
+from tbsg_runtime.scene.chunks import chunks
+from tbsg_runtime.scene.compatibility import check_graph
+from tbsg_runtime.scene.constructor import Clips, Layout, construct
+from tbsg_runtime.scene.graph import SceneGraph
+
+Queries = Sequence[str] | np.ndarray
+
+
+class Moment(NamedTuple):
+    start: float  # seconds
+    end: float
+    score: float
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedVideo:
+    """A video as the query graph takes it. It owns its tensors, which stay on the backend's device."""
+
+    duration_s: float
+    windows: list[windows.Window]
+    tensors: list[dict[str, Array]]
+    pipeline: "Pipeline"
+    graph: SceneGraph | None  # without its features, to show why a moment was found
+
+
+class Stopwatch:
+    """Seconds spent in each stage. Stopping the clock between stages waits for the device, which costs time."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+        self._last = time.perf_counter()
+
+    def lap(self, stage: str) -> None:
+        now = time.perf_counter()
+        self.seconds[stage] = self.seconds.get(stage, 0.0) + now - self._last
+        self._last = now
+
+
+class Pipeline:
+    """Safe to call from several threads."""
+
+    def __init__(
+        self, spec: ModelSpec, backend: Backend, tokeniser: Tokeniser, phrases: clip_source.Phrases | None = None
+    ) -> None:
+        self.spec, self.engine, self.tokeniser, self.phrases = spec, backend, tokeniser, phrases
+        self.layout: Layout | None = None  # None packs clips into blocks
+        self.edit_clips: Callable[[Clips], Clips] | None = None  # for experiments with noisy graphs
+        self.stopwatch: Stopwatch | None = None
+        self._label_table = lru_cache(maxsize=8)(lambda labels: self._embed([label_text(name) for name in labels]))
+        self._closed = False
+
+    def encode(
+        self, features: Any, graph: SceneGraph | Path | str | None = None, *, duration_s: float | None = None
+    ) -> EncodedVideo:
+        """Do all the work that does not depend on the query.
+
+        `features` is an array [rows, width] on the host or the GPU, a feature file, or a list of files with one
+        stream each. `graph` may be left out if the model needs none or derives its own from CLIP rows.
+        Moments end within `duration_s`, which by default follows from the number of rows.
+        """
+        rows, duration_s = self._check_rows(features, duration_s)
+        scene = self._check_graph(graph, rows, duration_s)
+        return self._call(lambda: self._encode(rows, scene, duration_s))
+
+    def embed(self, sentences: Sequence[str]) -> np.ndarray:
+        """Sentence embeddings [sentences, width]. `find_many` takes them in place of text."""
+        return self._call(lambda: self._embed(sentences))
+
+    def probe(self, embedding: np.ndarray) -> dict[str, np.ndarray]:
+        """What a library multiplies each encoded tensor of the same name by, to shortlist videos for one sentence."""
+
+        def run() -> dict[str, np.ndarray]:
+            outputs = self.engine.run("probe", {"text": embedding[None]})
+            return {name: self.engine.fetch(array[:1])[0] for name, array in outputs.items()}
+
+        return self._call(run)
+
+    def find(self, video: EncodedVideo, query: str, top_k: int = 5, min_score: float = 0.0) -> list[Moment]:
+        """The moments that best match one sentence, best first."""
+        return self.find_many(video, [query], top_k, min_score)[0]
+
+    def find_many(
+        self, video: EncodedVideo, queries: Queries, top_k: int = 5, min_score: float = 0.0
+    ) -> list[list[Moment]]:
+        """`find` for many sentences, or their embeddings, in one pass."""
+        check_request(top_k, min_score)
+        if isinstance(queries, Sequence) and not queries:
+            return []
+        start, end, score = self._merge(video, self.rank(video, queries, top_k), top_k)
+        moments = [
+            [Moment(*values) for values in zip(*row, strict=True) if values[2] > 0 and values[2] >= min_score]
+            for row in zip(start.tolist(), end.tolist(), score.tolist(), strict=True)
+        ]
+        self._lap("decoding")
+        return moments
+
+    def candidates(self, video: EncodedVideo, queries: Queries) -> list[np.ndarray]:
+        """The query graph's output for each window, [queries, points, columns], in the window's rows."""
+        if not isinstance(video, EncodedVideo) or video.pipeline is not self:
+            raise TbsgError("The video must come from `encode` on this same retriever.")
+        return self._call(lambda: self._candidates(video, queries))
+
+    def rank(self, video: EncodedVideo, queries: Queries, top_k: int) -> list[decoding.Ranked]:
+        """Each window's best moments, in seconds."""
+        found = zip(video.windows, self.candidates(video, queries), strict=True)
+        return [
+            decoding.rank(self.in_seconds(each, window, video.duration_s), self.spec.decoding, top_k)
+            for window, each in found
+        ]
+
+    def in_seconds(self, found: np.ndarray, window: windows.Window, duration_s: float) -> np.ndarray:
+        """A window's candidates, changed in place to seconds inside the video."""
+        for column in (START, END):  # NumPy is slow over an inner axis of two.
+            seconds = self.spec.rows.time.to_seconds(found[..., column] + window.first)
+            found[..., column] = np.minimum(np.maximum(seconds, 0), duration_s)
+        return found
+
+    def on_host(self, video: EncodedVideo) -> list[dict[str, np.ndarray]]:
+        """Each window's tensors, to be stored."""
+        return self._call(lambda: [{name: self.engine.fetch(x) for name, x in each.items()} for each in video.tensors])
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self.engine.close()
+
+    def _call(self, work: Callable[[], Result]) -> Result:
+        if self._closed:
+            raise TbsgError("This retriever is closed.")
+        return self.engine.call(work)
+
+    def _lap(self, stage: str) -> None:
+        if self.stopwatch:
+            if stage != "decoding":
+                self.engine.synchronise()
+            self.stopwatch.lap(stage)
+
+    def _check_rows(self, features: Any, duration_s: float | None) -> tuple[Array, float]:
+        name: object = "features"
+        paths = [features] if isinstance(features, str | Path) else features
+        if isinstance(paths, list | tuple) and paths and isinstance(paths[0], str | Path):
+            files = [read_features(Path(path)) for path in paths]
+            rows: Array = join_streams(files, self.spec.rows)
+            name, duration_s = paths[0], files[0].duration_s if duration_s is None else duration_s
+        else:
+            rows = as_array(features, np.float32, name)
+            check_width(rows.shape, self.spec.rows.width, name)
+            check_row_count(len(rows), name)
+        if duration_s is None:
+            return rows, self.spec.rows.time.duration_s(len(rows))
+        if not 0 < duration_s < np.inf:
+            raise TbsgError(f"duration_s must be a positive number, not {duration_s}.")
+        self.spec.rows.time.check(len(rows), duration_s, name)
+        return rows, float(duration_s)
+
+    def _check_graph(self, graph: SceneGraph | Path | str | None, rows: Array, duration_s: float) -> SceneGraph | None:
+        if graph is None or self.spec.graph is None:  # The training-free model derives one only to show it.
+            if self.phrases is None:
+                if self.spec.graph is None:
+                    return None
+                raise TbsgError(f"This model was trained with '{self.spec.graph.source}' scene graphs. Pass one.")
+            host_rows = (
+                self._call(lambda: self.engine.fetch(self.engine.upload(rows)))
+                if not isinstance(rows, np.ndarray)
+                else rows
+            )
+            return clip_source.derive(host_rows, self.spec.rows, self.phrases)
+        if isinstance(graph, Path | str):
+            return check_graph(SceneGraph.load(graph), self.spec, duration_s, graph)
+        if not isinstance(graph, SceneGraph):
+            raise TbsgError(f"graph must be a SceneGraph or the path of one, not {type(graph).__name__}.")
+        return check_graph(graph, self.spec, duration_s, "The scene graph")
+
+    def _embed(self, sentences: Sequence[str]) -> np.ndarray:
+        if isinstance(sentences, str):
+            raise TbsgError("Pass a list of sentences, not one string.")
+        limit, embeddings = self.engine.limit("text"), np.empty((len(sentences), self.spec.text_width), np.float32)
+        for taken, inputs in pack(list(map(self.tokeniser, sentences)), limit["tokens"], limit["sentences"]):
+            embeddings[taken] = self.engine.fetch(self.engine.run("text", inputs)["embeddings"][: len(taken)])
+        return embeddings
+
+    def _embed_one(self, sentence: str) -> Array:
+        """It stays on the device, so the query graph is queued while the text graph still runs."""
+        ((_, inputs),) = pack([self.tokeniser(sentence)], self.engine.limit("text")["tokens"], 1)
+        return self.engine.run("text", inputs)["embeddings"][:1]
+
+    def _encode(self, rows: Array, graph: SceneGraph | None, duration_s: float) -> EncodedVideo:
+        engine, per_row = self.engine, {}
+        self._lap("construction")
+        if graph and self.spec.graph:
+            # On a GPU these copies run while the constructor does.
+            features = {name: engine.upload(graph.features[name]) for name in self.spec.graph.features}
+        per_row["rows"] = engine.upload(rows)
+        self._lap("transfer")
+        if graph and self.spec.graph:
+            clips = construct(graph, self.spec.rows.time.centres_s(len(rows)), self.spec.graph, self.layout)
+            clips = self.edit_clips(clips) if self.edit_clips else clips
+            pieces = list(chunks(clips, self._label_table(graph.labels), features, engine.limit("scene"), engine.take))
+            self._lap("construction")
+            per_row["scene"] = engine.join([engine.run("scene", x)["scene"][: len(x["clip_index"])] for x in pieces])
+            self._lap("graph_encoder")
+
+        parts, tensors = windows.split(len(rows), self.spec.window_rows), []
+        for window in parts:
+            count = window.last - window.first
+            inputs = {name: array[window.first : window.last] for name, array in per_row.items()}
+            inputs["positions"] = np.arange(1, count + 1, dtype=np.float32)
+            padded = -(-count // self.spec.row_multiple) * self.spec.row_multiple
+            tensors.append(engine.run("video", {name: engine.pad(array, padded) for name, array in inputs.items()}))
+        self._lap("localiser")
+        return EncodedVideo(duration_s, parts, tensors, self, graph and graph.without_features())
+
+    def _candidates(self, video: EncodedVideo, queries: Queries) -> list[np.ndarray]:
+        engine = self.engine
+        if isinstance(queries, Sequence):
+            text: Array = (
+                self._embed_one(queries[0])
+                if len(queries) == 1 and not isinstance(queries, str)
+                else self._embed(queries)
+            )
+            self._lap("text")
+        else:
+            text = as_array(queries, np.float32, "The embeddings")
+            check_width(text.shape, self.spec.text_width, "The array of embeddings")
+            if not len(text):
+                raise TbsgError("The array of embeddings is empty.")
+            text = text if isinstance(text, np.ndarray) else engine.upload(text)
+        size = engine.limit("query")["queries"]
+        batches = [text[first : first + size] for first in range(0, len(text), size)]
+        found = [
+            engine.fetch(
+                engine.join([engine.run("query", {**tensors, "text": x})["candidates"][: len(x)] for x in batches])
+            )
+            for tensors in video.tensors
+        ]
+        self._lap("localiser")
+        if not all(np.isfinite(part).all() for part in found):
+            raise TbsgError("The model's output is not finite. Check the inputs for NaN, or try precision fp32.")
+        return found
+
+    def _merge(self, video: EncodedVideo, ranked: list[decoding.Ranked], top_k: int) -> tuple[np.ndarray, ...]:
+        """One list across windows: starts, ends and confidences [queries, k]."""
+        parts = [(part.start, part.end, decoding.confidence(part, self.spec.confidence)) for part in ranked]
+        if len(parts) == 1:
+            return parts[0][0], np.minimum(parts[0][1].astype(float), video.duration_s), parts[0][2]
+        for window, (start, end, score) in zip(video.windows, parts, strict=True):
+            score *= window.weight(self.spec.rows.time.to_rows((start + end) / 2))
+        start, end, score = (np.concatenate(column, axis=1) for column in zip(*parts, strict=True))
+        picks, score = decoding.soft_nms(score, start, end, top_k, self.spec.decoding.sigma)
+        start, end = (np.take_along_axis(column, picks, axis=1) for column in (start, end))
+        return start, np.minimum(end.astype(float), video.duration_s), score
+
+
+def check_request(top_k: int, min_score: float) -> None:
+    if not (isinstance(top_k, int | np.integer) and 1 <= top_k <= MAX_TOP_K):
+        raise TbsgError(f"top_k must be a whole number from 1 to {MAX_TOP_K}, not {top_k!r}.")
+    if not 0 <= min_score <= 1:
+        raise TbsgError(f"min_score must be from 0 to 1, not {min_score!r}.")
+
+
+def label_text(label: str) -> str:
+    """What the text encoder reads for a label (phi in Eq. 7)."""
+    return label.replace("_", " ")

@@ -1,0 +1,1 @@
+"""Sentences and pictures to embeddings, on any backend."""

@@ -1,0 +1,1 @@
+"""Files: features, video, folders and atomic storage."""

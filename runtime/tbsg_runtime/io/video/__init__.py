@@ -1,0 +1,1 @@
+"""Video files: frames on a uniform clock, and clips cut from them."""

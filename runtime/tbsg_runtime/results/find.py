@@ -1,0 +1,49 @@
+"""What `tbsg find` does: each occurrence of each sentence in one video, with a report and clips if asked."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tbsg_runtime.base.console import log, progress
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.bundles.retriever import Retriever
+from tbsg_runtime.io.storage import check_replaceable
+from tbsg_runtime.io.video.cut import cut
+from tbsg_runtime.io.video.frames import Frames, is_video
+from tbsg_runtime.results.occurrences import as_json, note_no_match, occurrences
+from tbsg_runtime.results.report import MARK, Answer, write_report
+
+
+def find(
+    retriever: Retriever,
+    path: Path,
+    sentences: Sequence[str],
+    top_k: int,
+    min_score: float,
+    graph: Path | None = None,
+    report: Path | None = None,
+    clips: Path | None = None,
+) -> list[dict[str, Any]]:
+    """Moments for all the sentences, best first."""
+    if clips and not is_video(path):
+        raise TbsgError(f"--clips cuts from a video, and {path} is not one.")
+    if report:
+        check_replaceable(report, MARK, "a report")
+    embeddings = retriever.embed(sentences)  # A bad sentence is refused before any decoding.
+    video = retriever.encode(path, graph)
+    answers = list(map(Answer, sentences, occurrences(retriever, video, embeddings, top_k, min_score)))
+    for answer in answers:
+        if not answer.moments:
+            note_no_match(answer.query, min_score)
+
+    frames = Frames(path) if is_video(path) else None
+    if report:
+        write_report(report, path.name, retriever.description, retriever, video, answers, frames)
+    if clips and frames:
+        for moment in progress([moment for answer in answers for moment in answer.moments], "Cutting clips"):
+            target = clips / f"{path.stem}_{moment.start:.2f}-{moment.end:.2f}.mp4"
+            if target.exists():
+                log.info("%s is there already, and is left as it is.", target)
+            else:
+                cut(frames, moment.start, moment.end, target)
+    return as_json(str(path), sentences, [answer.moments for answer in answers])

@@ -1,0 +1,5 @@
+"""`python -m tbsg`"""
+
+from tbsg_cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Pretrained text and image towers in PyTorch."""

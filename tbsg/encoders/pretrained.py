@@ -1,0 +1,20 @@
+"""Loading pretrained torch models."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from tbsg_runtime.base.errors import TbsgError, describe
+
+
+def gpu_or_cpu() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def fetching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise TbsgError(f"{name} could not be fetched from huggingface.co: {describe(error)}") from error

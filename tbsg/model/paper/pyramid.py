@@ -1,0 +1,183 @@
+"""The paper's localiser, which it inherits from UniMD: ConvNeXt stages, a BiFPN neck and two query-dependent heads."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tbsg.config import LossConfig, ModelConfig
+from tbsg.model.layers import MASKED, ConvNeXtBlock, ConvNorm, Dense, Fusion, along_time, neighbours, unit_streams
+from tbsg.model.localiser import Encoded, Localiser
+from tbsg.model.paper import losses
+from tbsg_runtime.core.spec import RowSpec
+
+NECK_KERNEL = 7
+TEXT_LENGTH = 10.0  # about that of CLIP's embeddings before they are normalised, which is how UniMD takes them
+PROBE_SHARPNESS = 20.0  # A video scores as its best point does, and this makes a mean of exponentials nearly that.
+WINDOW_S = 200.0  # holds the longest Charades video
+
+
+class Stage(nn.Module):
+    """A block, then a kernel-2, stride-2 convolution that halves the length."""
+
+    def __init__(self, width: int, drop_path: float) -> None:
+        super().__init__()
+        self.width = width
+        self.block = ConvNeXtBlock(width, 3, drop_path)
+        self.norm = nn.LayerNorm(width)
+        self.halve = Dense(2 * width, width)
+
+    def forward(self, x: Tensor, mask: Tensor, next_mask: Tensor) -> Tensor:
+        x = self.norm(self.block(x, mask)) * mask
+        return self.halve(x.reshape(len(x), -1, 2 * self.width), next_mask)
+
+
+class FusionNode(nn.Module):
+    """A BiFPN node: a normalised weighted sum, swish, and a block."""
+
+    def __init__(self, width: int, inputs: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(torch.ones(inputs))
+        self.block = ConvNeXtBlock(width, NECK_KERNEL)
+        self.folded: list[Any] | None = None
+
+    def _shares(self) -> Tensor:
+        weights = F.relu(self.weights)
+        return weights / (weights.sum() + 1e-4)
+
+    def fold(self) -> None:
+        """Work the shares out once. In FP16, ONNX Runtime would run their small kernels on every call."""
+        self.folded = self._shares().tolist()
+
+    def forward(self, inputs: list[Tensor], mask: Tensor) -> Tensor:
+        first, *others = self.folded or self._shares().unbind()
+        total = first * inputs[0]
+        for weight, x in zip(others, inputs[1:], strict=True):
+            total = total + weight * x
+        return self.block(F.silu(total), mask)
+
+
+class BiFpn(nn.Module):
+    def __init__(self, width: int, levels: int) -> None:
+        super().__init__()
+        self.width = width
+        self.pool = nn.MaxPool2d((1, NECK_KERNEL), (1, 2), (0, NECK_KERNEL // 2))
+        self.down = nn.ModuleList(FusionNode(width, 2) for _ in range(levels - 1))
+        self.up = nn.ModuleList(FusionNode(width, 3 if level < levels - 1 else 2) for level in range(1, levels))
+
+    def forward(self, levels: list[Tensor], masks: list[Tensor]) -> list[Tensor]:
+        out = list(levels)
+        for level in reversed(range(len(levels) - 1)):
+            above = out[level + 1]
+            doubled = torch.cat([above, above], -1).reshape(len(above), -1, self.width)
+            out[level] = self.down[level]([levels[level], doubled], masks[level])
+        for level in range(1, len(levels)):
+            below = out[level - 1] + (1 - masks[level - 1]) * MASKED
+            pooled = along_time(self.pool, below)
+            inputs = [levels[level], pooled] if level == len(levels) - 1 else [levels[level], out[level], pooled]
+            out[level] = self.up[level - 1](inputs, masks[level])
+        return out
+
+
+class PyramidLocaliser(Localiser):
+    def __init__(self, config: ModelConfig, rows: RowSpec, scene_width: int, text_width: int) -> None:
+        super().__init__()
+        width, levels = config.width, config.levels
+        self.width, self.stream_widths, self.row_multiple = width, rows.widths, 2 ** (levels - 1)
+        self.window_rows = (
+            math.ceil((config.window_s or WINDOW_S) / rows.time.step_s / self.row_multiple) * self.row_multiple
+        )
+        drop_path = torch.linspace(0, config.drop_path, levels + 1).tolist()
+        self.fusion = Fusion() if scene_width else None
+        self.embed = nn.ModuleList([ConvNorm(rows.width + scene_width, width), ConvNorm(width, width)])
+        self.stem = nn.ModuleList(ConvNeXtBlock(width, 3, rate) for rate in drop_path[:2])
+        self.stages = nn.ModuleList(Stage(width, rate) for rate in drop_path[2:])
+        self.lateral = nn.ModuleList(Dense(width, width) for _ in range(levels))
+        self.lateral_norm = nn.ModuleList(nn.LayerNorm(width) for _ in range(levels))
+        self.neck = nn.ModuleList(BiFpn(width, levels) for _ in range(config.neck_repeats))
+
+        self.class_tower = ConvNorm(width, width)
+        self.class_out = Dense(3 * width, text_width, gain=0.1)
+        self.class_scale = nn.Parameter(torch.tensor(1.0))
+        self.class_bias = nn.Parameter(torch.tensor(-4.6))  # a prior of 0.01, which plain BCE needs to start well
+        self.offset_tower = nn.ModuleList(ConvNorm(width, width) for _ in range(2))
+        self.kernel_hidden = nn.ModuleList([Dense(text_width, width), Dense(width, width)])
+        self.kernel_norm = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        self.kernel_out = Dense(width, 2 * (3 * width + 1))
+        self.level_scale = nn.Parameter(torch.ones(levels))
+
+    def sizes(self, rows: int) -> tuple[int, int]:
+        points = sum(rows // 2**level + 1 for level in range(len(self.lateral)))
+        return points, points
+
+    def encode(self, rows: Tensor, scene: Tensor | None, positions: Tensor) -> dict[str, Tensor]:
+        level_positions = [positions[:, :: 2**level, None] for level in range(len(self.lateral))]
+        masks = [(each > 0).to(self.dtype) for each in level_positions]
+        x = (unit_streams(rows, self.stream_widths) * math.sqrt(max(self.stream_widths))).to(self.dtype)
+        if self.fusion is not None and scene is not None:
+            x = self.fusion(scene.to(self.dtype), x)
+        for layer in (*self.embed, *self.stem):
+            x = layer(x, masks[0])
+        levels = [x]
+        for level, stage in enumerate(self.stages):
+            levels.append(stage(levels[-1], masks[level], masks[level + 1]))
+        levels = [
+            norm(lateral(x, mask))
+            for lateral, norm, x, mask in zip(self.lateral, self.lateral_norm, levels, masks, strict=True)
+        ]
+        for repeat in self.neck:
+            levels = repeat(levels, masks)
+
+        # The towers share their weights, so all levels go through as one sequence, with a masked row between levels.
+        def joined(parts: list[Tensor]) -> Tensor:
+            return torch.cat([F.pad(part, (0, 0, 0, 1)) for part in parts], 1)
+
+        x, mask = joined(levels), joined(masks)
+        classes = self.class_out(neighbours(self.class_tower(x, mask) * mask), mask)
+        for layer in self.offset_tower:
+            x = layer(x, mask)
+        points = [
+            torch.cat(
+                [each - 1, (each > 0).float() * 2**level, (each > 0).float() * self.level_scale[level].float()], -1
+            )
+            for level, each in enumerate(level_positions)
+        ]
+        return {"classes": classes * mask, "offsets": x * mask, "points": joined(points)}
+
+    def heads(self, encoded: Encoded, text: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [queries, points], and distances to start and end in rows [queries, points, 2].
+
+        `encoded` holds one video for each query, or one for all.
+        """
+        text = (text * TEXT_LENGTH).to(self.dtype)
+        match = (encoded["classes"].to(self.dtype) @ text[..., None]).flatten(1)
+        logits = (match * self.class_scale + self.class_bias).float()
+
+        hidden = text
+        for layer, norm in zip(self.kernel_hidden, self.kernel_norm, strict=True):
+            hidden = F.dropout(F.relu(norm(layer(hidden))), 0.1, self.training)
+        kernel, bias = F.relu(self.kernel_out(hidden)).split([6 * self.width, 2], -1)
+        # The generated kernel-3 convolution: a product with each tap, then three shifted sums.
+        taps = encoded["offsets"].to(self.dtype) @ (kernel.reshape(-1, self.width, 6) / self.width)
+        before, here, after = F.pad(taps.float(), (0, 0, 1, 1)).split(2, -1)
+        distances = before[:, :-2] + here[:, 1:-1] + after[:, 2:] + bias[:, None].float()
+        _, stride, scale = encoded["points"].split(1, -1)
+        return logits, (F.relu(distances * scale) + 0.025) * stride
+
+    def probe(self, text: Tensor) -> dict[str, Tensor]:
+        return {"classes": text * (PROBE_SHARPNESS * TEXT_LENGTH * self.class_scale.float())}
+
+    def candidates(self, encoded: Encoded, text: Tensor) -> Tensor:
+        logits, distances = self.heads(encoded, text)
+        centre, stride, _ = encoded["points"].split(1, -1)
+        back, on = distances.split(1, -1)
+        return torch.cat([logits.sigmoid()[..., None] * (stride > 0).float(), centre - back, centre + on], -1)
+
+    def loss(self, encoded: Encoded, video: Tensor, text: Tensor, spans: Tensor, config: LossConfig) -> Tensor:
+        encoded = {name: tensor[video] for name, tensor in encoded.items()}
+        logits, distances = self.heads(encoded, text)
+        centre, stride, _ = encoded["points"].detach().unbind(-1)
+        positive, wanted = losses.assign(centre, stride, spans, self.row_multiple)
+        return losses.total(logits, distances, positive, wanted, stride > 0, config)

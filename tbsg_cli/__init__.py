@@ -1,0 +1,1 @@
+"""The `tbsg` command: parse, call, print. Heavy imports happen inside the commands, so that --help is instant."""

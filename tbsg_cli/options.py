@@ -1,0 +1,65 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from tbsg.data.survey import DataFiles
+
+Annotations = Annotated[
+    list[Path] | None,
+    Option(
+        metavar="FILE",
+        help="Charades-STA text, Moment-DETR jsonl, CSV, or ActivityNet, UniMD or SnAG JSON. Repeatable.",
+    ),
+]
+Features = Annotated[
+    list[Path] | None, Option(metavar="DIR", help="A file per video, or one HDF5 file. Repeat it to join streams.")
+]
+Backbone = Annotated[Literal["clip", "vgg", "i3d", "sf-clip"] | None, Option(help="What made the features.")]
+Graphs = Annotated[Path | None, Option(metavar="DIR", help="One scene graph per video. CLIP rows need none.")]
+Durations = Annotated[Path | None, Option(metavar="CSV", help="Columns id and length, in seconds.")]
+Step = Annotated[float | None, Option(metavar="SECONDS", min=1e-3, help="Time between rows.")]
+Offset = Annotated[float | None, Option(metavar="SECONDS", help="Time of the first row's centre.")]
+Preset = Annotated[Literal["fast", "paper"] | None, Option(help="[default: fast]")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as train.epochs=5. Repeatable.")]
+Backend = Annotated[Literal["auto", "cpu", "cuda", "tensorrt"], Option(help="auto takes the fastest that verifies.")]
+Precision = Annotated[Literal["fp32", "fp16", "int8"] | None, Option(help="[default: the backend's fastest]")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier command wrote at --out.")]
+Oracle = Annotated[bool, Option("--oracle", help="Accept graphs that give the answers away, and label the result.")]
+MinScore = Annotated[float, Option(min=0, max=1, help="0 always answers.")]
+Token = Annotated[str | None, Option(envvar="TBSG_TOKEN", metavar="SECRET", help="Sent as a bearer token.")]
+MovedBundle = Annotated[Path | None, Option("--bundle", metavar="BUNDLE", help="If the library's bundle has moved.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def data_files(
+    annotations: list[Path] | None,
+    features: list[Path] | None,
+    backbone: Any,
+    graphs: Path | None,
+    durations: Path | None,
+    step: float | None,
+    offset: float | None,
+    oracle: bool = False,
+    needs_features: bool = True,
+) -> "DataFiles | None":
+    from tbsg import TbsgError
+    from tbsg.data.survey import DataFiles
+
+    if all(option is None for option in (annotations, features, backbone, graphs, durations, step, offset)):
+        return None
+    if not annotations or (needs_features and not features):
+        raise TbsgError("Data takes both --annotations FILE and --features DIR.")
+    paths = {"annotations": annotations, "features": features or (), "graphs": graphs, "durations": durations}
+    return DataFiles.checked({**paths, "backbone": backbone, "step_s": step, "offset_s": offset, "oracle": oracle})
+
+
+def required(files: "DataFiles | None") -> "DataFiles":
+    from tbsg import TbsgError
+
+    if files is None:
+        raise TbsgError("This command needs data: --annotations FILE --features DIR.")
+    return files
