@@ -35,7 +35,8 @@ def fidelity(retriever: Retriever, videos: list[Path], data: Path) -> list[list[
     for video in videos:
         if sentences := [query.text for query in queries if query.video == video.stem]:
             stored = read_features(data / f"features/{video.stem}.npz").rows
-            rows, duration_s = retriever.row_extractor()(video)
+            read = retriever.row_extractor()(video)
+            rows, duration_s = read.rows, read.duration_s
             cosines.append(np.mean([a @ b for a, b in zip(unit_rows(stored), rows, strict=False)]))
             encoded = retriever.encode(video), retriever.encode(stored, duration_s=duration_s)
             raw, kept = (np.array(retriever.find_many(each, sentences, 1))[:, 0, :2].T for each in encoded)

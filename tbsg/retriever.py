@@ -7,14 +7,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from tbsg_runtime.backends.base import Precision
 from tbsg_runtime.backends.selection import BackendName
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles import retriever
 from tbsg_runtime.bundles.bundle import MANIFEST
+from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.storage import cache_folder
 from tbsg_runtime.scene.graph import SceneGraph
 
@@ -73,7 +72,7 @@ class Retriever(retriever.Retriever):
     ) -> None:
         super().__init__(locate(bundle), backend, precision, threads)
 
-    def row_extractor(self) -> Callable[[Path], tuple[np.ndarray, float]]:
+    def row_extractor(self) -> Callable[[Path], FeatureFile]:
         rows = self.spec.rows
         if rows.backbone == "vgg" and rows.model:
             from tbsg.extraction import vgg

@@ -53,7 +53,8 @@ def test_rows_are_open_clips(videos):
         tower(torch.stack([preprocess(Frames(videos[0]).at(t)) for t in range(12)]))
     )
     with Retriever("zero-shot") as retriever:
-        rows, duration_s = retriever.row_extractor()(videos[0])
+        found = retriever.read(videos[0])
+        rows, duration_s = found.rows, found.duration_s
     assert duration_s == pytest.approx(12, abs=0.2) and (rows * expected.numpy()).sum(axis=1).min() > 0.9995
     assert float(expected[0] @ expected[2]) < 0.99
 

@@ -10,18 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from tbsg.extraction.makers import make, prepare
 from tbsg.extraction.settings import MadeFrom, Settings
-from tbsg.retriever import ZERO_SHOT, clip, detector, locate
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError, explain, is_full_disk, reading
-from tbsg_runtime.core.spec import CLIP_WIDTH, RowSpec
-from tbsg_runtime.core.timebase import TimeBase
-from tbsg_runtime.io.features import CLIP_MODEL_NAME, write_features
+from tbsg_runtime.io.features import write_features
 from tbsg_runtime.io.folders import walk
 from tbsg_runtime.io.storage import atomic_file, checksum, remove_leftovers
 from tbsg_runtime.io.video.frames import is_video
-from tbsg_runtime.scene import clip_source
-from tbsg_runtime.scene.graph import SUFFIX, SceneGraph
+from tbsg_runtime.scene.graph import SUFFIX
 
 
 @dataclass(frozen=True)
@@ -79,25 +76,10 @@ def _extract(job: Job, threads: int | None) -> str:
     if not job.overwrite and (theirs := next(filter(Path.exists, not_ours), None)):
         raise TbsgError(f"{theirs} was not written by `tbsg extract`. Name another --out, or pass --overwrite.")
 
-    time = TimeBase(step_s=settings.step_s)
-    if settings.backbone == "vgg":
-        from tbsg.extraction import vgg
-
-        model, (rows, duration_s) = vgg.MODEL, vgg.rows(job.video, time)
-    else:
-        model, (rows, duration_s) = CLIP_MODEL_NAME, clip(threads).image_encoder.rows(job.video, time)
-    graph: SceneGraph | None = None
-    if settings.graph == "detector":
-        graph = detector(settings.detector, threads)(job.video)
-    elif settings.graph == "clip" and (phrases := clip(threads).phrases):
-        graph = clip_source.derive(
-            rows.astype(np.float32), RowSpec(backbone="clip", widths=(CLIP_WIDTH,), time=time), phrases
-        )
-
+    rows, graph = make(job.video, settings, threads)
     # Both are written before either is put in place, and the old graph goes first: rows never meet another's graph.
-    metadata = {"duration": duration_s, "model_name": model, "made_from": made_from.model_dump(mode="json")}
     with atomic_file(graph_file) if graph else nullcontext() as new_graph, atomic_file(features) as new_features:
-        write_features(new_features, rows, time, metadata)
+        write_features(new_features, rows, made_from.model_dump(mode="json"))
         if graph and new_graph:
             graph.save(new_graph)
         graph_file.unlink(missing_ok=True)
@@ -147,8 +129,8 @@ def extract(
 ) -> list[Outcome]:
     place: Callable[[Path], Path] = Path.absolute if ray else Path
     jobs = [Job(place(video), place(out), settings, overwrite) for video in find_videos(paths)]
-    if not ray and (settings.backbone == "clip" or settings.graph != "none"):
-        locate(ZERO_SHOT)  # If it cannot be made, that is said once and not tried for every video.
+    if not ray:
+        prepare(settings)
     remove_leftovers(out)
     outcomes = []
     for outcome in progress(_on_ray(jobs, ray) if ray else map(extract_one, jobs), "Extracting", len(jobs)):

@@ -10,6 +10,7 @@ from PIL import Image
 from tbsg.encoders.pretrained import fetching, gpu_or_cpu
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.encoders.image import BATCH, SIDE
+from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.video.frames import Frames
 
 MODEL = "timm/vgg16.tv_in1k"
@@ -24,7 +25,7 @@ def _network() -> torch.nn.Module:
 
 
 @torch.inference_mode()
-def rows(path: Path, time: TimeBase) -> tuple[np.ndarray, float]:
+def rows(path: Path, time: TimeBase) -> FeatureFile:
     from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
     def prepare(image: Image.Image) -> np.ndarray:
@@ -36,4 +37,4 @@ def rows(path: Path, time: TimeBase) -> tuple[np.ndarray, float]:
         network(torch.from_numpy(np.stack(batch)).permute(0, 3, 1, 2).to(gpu_or_cpu())).half().cpu().numpy()
         for batch in frames.batches(time, prepare, BATCH, "Reading")
     ]
-    return np.concatenate(found), frames.duration_s
+    return FeatureFile(path, np.concatenate(found).astype(np.float32), time, frames.duration_s, MODEL, frames.cuts_s)

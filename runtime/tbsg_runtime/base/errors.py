@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pydantic import ValidationError
-
 
 class TbsgError(Exception):
     """A fault in the input or the machine. The message names the cause and, where there is one, the remedy."""
@@ -20,6 +18,10 @@ class LongQueryError(TbsgError):
     """A sentence has more tokens than the text encoder reads."""
 
 
+class FileFault(ValueError):
+    """What is wrong with a file, from a check that does not know its name. `naming` makes a `TbsgError` of it."""
+
+
 def is_full_disk(error: BaseException) -> bool:
     """Also a quota that is used up, and a cap on the size of files."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -27,6 +29,8 @@ def is_full_disk(error: BaseException) -> bool:
 
 def describe(error: Exception) -> str:
     """One line for an exception raised by a library."""
+    from pydantic import ValidationError  # The limits import this module, and --help imports them.
+
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
@@ -40,27 +44,43 @@ def describe(error: Exception) -> str:
 
 
 @contextmanager
-def reading(path: Path | str, kind: str) -> Iterator[None]:
-    """Report whatever a parser raises as a fault of the file. Parsers raise many unrelated types on corrupt bytes."""
+def naming(path: Path | str, kind: str) -> Iterator[None]:
+    """Give a `FileFault` or a system error the file's name. Any other exception is a bug of ours, and passes."""
     try:
         yield
-    except TbsgError:
-        raise
-    except KeyError as error:
-        raise TbsgError(f"{path} cannot be read as {kind}: {error} is missing.") from error
-    except Exception as error:
+    except (FileFault, OSError) as error:
         if is_full_disk(error):  # from something written meanwhile
             raise
         raise TbsgError(f"{path} cannot be read as {kind}: {describe(error).rstrip('.')}.") from error
 
 
 @contextmanager
+def parsing() -> Iterator[None]:
+    """For one call into another library's parser, and none of our logic. They raise any type on corrupt bytes."""
+    try:
+        yield
+    except (TbsgError, FileFault, OSError):
+        raise
+    except KeyError as error:
+        raise FileFault(f"{error} is missing") from error
+    except Exception as error:
+        raise FileFault(describe(error)) from error
+
+
+@contextmanager
+def reading(path: Path | str, kind: str) -> Iterator[None]:
+    """`parsing`, where the file's name is known."""
+    with naming(path, kind), parsing():
+        yield
+
+
+@contextmanager
 def unnamed() -> Iterator[None]:
-    """Inside `reading`, for checks that do not know the file: their errors get its name too."""
+    """Inside `naming`, for checks that do not know the file: their errors get its name too."""
     try:
         yield
     except TbsgError as error:
-        raise ValueError(str(error)) from error
+        raise FileFault(str(error)) from error
 
 
 @contextmanager

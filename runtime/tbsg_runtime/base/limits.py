@@ -1,5 +1,7 @@
 """Sizes past which input is refused. Each is well above real use."""
 
+from tbsg_runtime.base.errors import FileFault
+
 MAX_ROWS = 500_000  # 23 hours at six rows a second
 MAX_FEATURE_BYTES = 8 << 30
 MAX_TEXT_BYTES = 256 << 20  # of annotations, durations or predictions; the largest public sets have 10 MB
@@ -18,9 +20,9 @@ MAX_RECORD_BYTES = 16 << 20  # of a config, run.json or manifest.json, which hav
 
 
 def check_count(count: float, limit: int, what: str) -> None:
-    """For use inside `reading`, which names the file."""
+    """For use inside `naming`, which names the file."""
     if not count <= limit:
-        raise ValueError(f"it has {count:,.0f} {what}, and the limit is {limit:,}")
+        raise FileFault(f"it has {count:,.0f} {what}, and the limit is {limit:,}")
 
 
 def check_bytes(size: int, limit: int) -> None:

@@ -17,11 +17,16 @@ from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.core.pipeline import EncodedVideo, Pipeline
 from tbsg_runtime.encoders.tokeniser import Tokeniser
 from tbsg_runtime.io.features import SUFFIXES as FEATURE_SUFFIXES
+from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
 from tbsg_runtime.scene.graph import SceneGraph
 
 if TYPE_CHECKING:
     from tbsg_runtime.encoders.image import ImageEncoder
+
+
+def _is_video(features: Any) -> bool:
+    return isinstance(features, str | Path) and Path(features).suffix.lower() not in FEATURE_SUFFIXES
 
 
 class Retriever(Pipeline):
@@ -84,15 +89,16 @@ class Retriever(Pipeline):
         }
         return f"The {manifest.preset} model in {self.bundle.folder}{notes.get(manifest.spec.origin, '')}"
 
+    def read(self, features: Any, duration_s: float | None = None) -> FeatureFile:
+        """Also takes a video file, and extracts from it exactly the rows that the model was trained on."""
+        return super().read(self.row_extractor()(Path(features)) if _is_video(features) else features, duration_s)
+
     def encode(
         self, features: Any, graph: SceneGraph | Path | str | None = None, *, duration_s: float | None = None
     ) -> EncodedVideo:
-        """Also takes a video file, and extracts from it exactly what the model was trained on."""
-        if isinstance(features, str | Path) and Path(features).suffix.lower() not in FEATURE_SUFFIXES:
-            path, read_rows = Path(features), self.row_extractor()
-            read_graph = self.graph_extractor() if self.spec.graph and not (graph or self.spec.derives_graph) else None
-            features, duration_s = read_rows(path)
-            graph = read_graph(path) if read_graph else graph
+        if _is_video(features) and self.spec.graph and not (graph or self.spec.derives_graph):
+            self.row_extractor()  # A model that cannot read video says so before the slow work.
+            graph = self.graph_extractor()(Path(features))
         return super().encode(features, graph, duration_s=duration_s)
 
     @cached_property
@@ -101,8 +107,8 @@ class Retriever(Pipeline):
 
         return ImageEncoder(self.bundle, self.backend != "cpu", self.threads)
 
-    def row_extractor(self) -> Callable[[Path], tuple[np.ndarray, float]]:
-        """What turns a video into this model's rows and its duration."""
+    def row_extractor(self) -> Callable[[Path], FeatureFile]:
+        """What turns a video into this model's rows."""
         rows = self.spec.rows
         if rows.backbone == "clip":
             return lambda path: self.image_encoder.rows(path, rows.time)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from tbsg_runtime.core.arrays import Array, as_array
 from tbsg_runtime.core.decoding import END, START
 from tbsg_runtime.core.spec import ModelSpec
 from tbsg_runtime.encoders.tokeniser import Tokeniser, pack
-from tbsg_runtime.io.features import check_row_count, check_width, join_streams, read_features
+from tbsg_runtime.io.features import FeatureFile, check_row_count, check_width, join_streams, read_features
 from tbsg_runtime.scene import clip_source
 from tbsg_runtime.scene.chunks import chunks
 from tbsg_runtime.scene.compatibility import check_graph
@@ -79,7 +79,8 @@ class Pipeline:
         stream each. `graph` may be left out if the model needs none or derives its own from CLIP rows.
         Moments end within `duration_s`, which by default follows from the number of rows.
         """
-        rows, duration_s = self._check_rows(features, duration_s)
+        found = self.read(features, duration_s)
+        rows, duration_s = found.rows, found.duration_s or 0.0
         scene = self._check_graph(graph, rows, duration_s)
         return self._call(lambda: self._encode(rows, scene, duration_s))
 
@@ -156,23 +157,24 @@ class Pipeline:
                 self.engine.synchronise()
             self.stopwatch.lap(stage)
 
-    def _check_rows(self, features: Any, duration_s: float | None) -> tuple[Array, float]:
-        name: object = "features"
-        paths = [features] if isinstance(features, str | Path) else features
-        if isinstance(paths, list | tuple) and paths and isinstance(paths[0], str | Path):
-            files = [read_features(Path(path)) for path in paths]
-            rows: Array = join_streams(files, self.spec.rows)
-            name, duration_s = paths[0], files[0].duration_s if duration_s is None else duration_s
+    def read(self, features: Any, duration_s: float | None = None) -> FeatureFile:
+        """Whatever `encode` takes, as one checked record with its streams joined, its time base and its duration."""
+        given = [features] if isinstance(features, str | Path | FeatureFile) else features
+        if isinstance(given, list | tuple) and given and isinstance(given[0], str | Path | FeatureFile):
+            files = [each if isinstance(each, FeatureFile) else read_features(Path(each)) for each in given]
+            found = replace(files[0], rows=join_streams(files, self.spec.rows))
         else:
-            rows = as_array(features, np.float32, name)
-            check_width(rows.shape, self.spec.rows.width, name)
-            check_row_count(len(rows), name)
+            rows: Any = as_array(features, np.float32, "features")
+            check_width(rows.shape, self.spec.rows.width, "features")
+            check_row_count(len(rows), "features")
+            found = FeatureFile(Path("features"), rows)
+        time, duration_s = self.spec.rows.time, found.duration_s if duration_s is None else duration_s
         if duration_s is None:
-            return rows, self.spec.rows.time.duration_s(len(rows))
+            duration_s = time.duration_s(len(found.rows))
         if not 0 < duration_s < np.inf:
             raise TbsgError(f"duration_s must be a positive number, not {duration_s}.")
-        self.spec.rows.time.check(len(rows), duration_s, name)
-        return rows, float(duration_s)
+        time.check(len(found.rows), duration_s, found.path)
+        return replace(found, time=time, duration_s=float(duration_s))
 
     def _check_graph(self, graph: SceneGraph | Path | str | None, rows: Array, duration_s: float) -> SceneGraph | None:
         if graph is None or self.spec.graph is None:  # The training-free model derives one only to show it.

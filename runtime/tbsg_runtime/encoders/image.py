@@ -11,6 +11,7 @@ from tbsg_runtime.backends.ort_cuda import cuda_session
 from tbsg_runtime.base.errors import TbsgError, describe
 from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.io.features import CLIP_MODEL_NAME, FeatureFile
 from tbsg_runtime.io.video.frames import Frames
 
 IMAGE_GRAPH = "onnx/image.onnx"
@@ -46,8 +47,9 @@ class ImageEncoder:
         except Exception as error:  # ONNX Runtime's errors, such as a GPU out of memory, share no narrower class.
             raise TbsgError(f"ONNX Runtime could not run the image encoder: {describe(error)}") from error
 
-    def rows(self, path: Path, time: TimeBase) -> tuple[np.ndarray, float]:
-        """A video's rows, rounded as they are when stored, and its duration."""
+    def rows(self, path: Path, time: TimeBase) -> FeatureFile:
+        """A video's rows, rounded as they are when stored."""
         frames = Frames(path)
         rows = [self(batch).astype(np.float16) for batch in frames.batches(time, centre_square, BATCH, "Reading")]
-        return np.concatenate(rows), frames.duration_s
+        found = np.concatenate(rows).astype(np.float32)
+        return FeatureFile(path, found, time, frames.duration_s, CLIP_MODEL_NAME, frames.cuts_s)

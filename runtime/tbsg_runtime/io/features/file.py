@@ -36,6 +36,8 @@ class FeatureFile:
     time: TimeBase | None = None
     duration_s: float | None = None
     model: str | None = None  # what made it
+    cuts_s: tuple[float, ...] | None = None  # where the picture cuts; None if the pixels were not looked at
+    video_sha256: str | None = None  # of the video that it was extracted from
 
 
 def read_features(path: Path) -> FeatureFile:
@@ -63,7 +65,9 @@ def _feature_file(path: Path, arrays: dict[str, Stored]) -> FeatureFile:
         raise ValueError(f"it gives the video's duration as {duration_s}, where a positive number is expected")
     time = TimeBase.model_validate(metadata["time"]) if "made_from" in metadata else _time_base(times)
     model = metadata.get("model_name")
-    return FeatureFile(path, rows, time, duration_s, None if model is None else str(model))
+    cuts_s = None if metadata.get("cuts_s") is None else tuple(map(float, metadata["cuts_s"]))
+    video_sha256 = metadata.get("made_from", {}).get("sha256")
+    return FeatureFile(path, rows, time, duration_s, None if model is None else str(model), cuts_s, video_sha256)
 
 
 def _is_text(array: Stored | None) -> bool:
@@ -96,8 +100,12 @@ def _find_matrix(arrays: dict[str, Stored]) -> tuple[Stored, tuple[int, ...]]:
     )
 
 
-def write_features(path: Path, rows: np.ndarray, time: TimeBase, metadata: dict[str, object]) -> None:
-    metadata_json = json.dumps({**metadata, "time": time.model_dump()})
+def write_features(path: Path, features: FeatureFile, made_from: dict[str, object]) -> None:
+    time = features.time
+    assert time
+    about = {"duration": features.duration_s, "model_name": features.model, "cuts_s": features.cuts_s}
+    metadata_json = json.dumps({**about, "made_from": made_from, "time": time.model_dump()})
+    rows = features.rows.astype(np.float16)
     with atomic_file(path) as scratch, scratch.open("wb") as file:
         np.savez(file, features=rows, frame_timestamps=time.centres_s(len(rows)), metadata_json=metadata_json)
 

@@ -84,6 +84,7 @@ class Frames:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.cuts_s: tuple[float, ...] | None = None  # known once `on_clock` has run to the end
         with reading(path, "a video"), open_video(path) as container:
             stream = _picture_stream(container)
             self.start_s = (container.start_time or 0) / av.time_base
