@@ -78,14 +78,19 @@ def _run(pipe, environment, work, arguments, kill_at_step, file_bytes, spare_mem
     pipe.send(Ended(status, output.getvalue(), steps))
 
 
-def replace_folder(path, can_exchange):
-    from tbsg_runtime.io import scratch, storage
+def listing_kind():
+    """A kind of folder whose record is the list of its files."""
+    from tbsg_runtime.io.storage import FolderKind
 
-    if not can_exchange:
-        scratch._exchange = lambda *_: False
-    with storage.atomic_folder(path, overwrite=True) as new:
-        for name in "ab":
-            (new / name).write_text("new")
+    return FolderKind("list", "record", lambda folder: (folder / "record").read_text().split())
+
+
+def write_listed(path, text, names):
+    with listing_kind().writing(path, overwrite=True) as new:
+        (new / "record").write_text(" ".join(names))
+        for name in names:
+            (new / name).parent.mkdir(exist_ok=True)
+            (new / name).write_text(text)
 
 
 def log_epochs(folder):

@@ -4,7 +4,6 @@ import errno
 import random
 import shutil
 import signal
-import sys
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,7 @@ from tbsg_export.assemble import export
 from tbsg_export.source import Source
 from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.io.features import read_features
-from tbsg_runtime.io.storage import atomic_file, atomic_folder, check_free, remove_leftovers
+from tbsg_runtime.io.storage import atomic_file, atomic_folder, remove_leftovers
 from tbsg_runtime.io.video.cut import cut
 from tbsg_runtime.io.video.frames import Frames
 from tests import children
@@ -69,28 +68,31 @@ def put_back(saved):
     shutil.copytree(saved, "out")
 
 
-@pytest.mark.parametrize("can_exchange", [True, False] if sys.platform == "linux" else [False])
-def test_a_folder_is_old_or_new_after_a_kill_at_any_step(can_exchange):
-    folder, seen = Path("out"), set()
-    folder.mkdir()
+def test_a_folder_is_old_or_new_after_a_kill_at_any_step_and_the_users_files_never_move():
+    folder, theirs = Path("out"), {Path("notes"): b"mine", Path("kept/notes"): b"mine"}
+    old, new = ["a", "kept/b", "gone/c"], ["a", "fresh/d"]
+
+    def whole(text, names):
+        return {Path("record"): " ".join(names).encode(), **dict.fromkeys(map(Path, names), text), **theirs}
+
     for step in range(100):
-        for name in "ab":
-            (folder / name).write_text("old")
-        ended = in_child(children.replace_folder, folder, can_exchange, kill_at_step=step)
-        seen.add("there" if folder.exists() else "moved aside")
-        check_free(folder, "a", "pair", overwrite=True)
-        assert list(contents(folder).values()) in ([b"old"] * 2, [b"new"] * 2)
+        children.write_listed(folder, "old", old)
+        for path, data in theirs.items():
+            (folder / path).write_bytes(data)
+        ended = in_child(children.write_listed, folder, "new", new, kill_at_step=step)
+        assert theirs.items() <= contents(folder).items()
+        children.listing_kind().check_free(folder, overwrite=True)
+        assert contents(folder) in (whole(b"old", old), whole(b"new", new))
         remove_leftovers(Path())
         assert not hidden()
         if ended.status != KILLED:
             break
-    assert (ended.status, (folder / "a").read_text()) == (0, "new")
-    assert seen == ({"there"} if can_exchange else {"there", "moved aside"})
+    assert (ended.status, contents(folder)) == (0, whole(b"new", new)) and not (folder / "gone").exists()
 
 
 def test_what_a_live_process_is_writing_is_not_removed():
     Path(".mine.partial").touch()
-    with atomic_folder(Path("folder"), overwrite=False) as folder, atomic_file(Path("file")) as file:
+    with atomic_folder(Path("folder")) as folder, atomic_file(Path("file")) as file:
         (folder / "part").write_text("kept")
         file.write_text("kept")
         assert in_child(remove_leftovers, Path()).status == 0

@@ -4,20 +4,18 @@ A writer of NAME works in `.NAME.TAG.partial` and holds `.NAME.TAG.claim` locked
 process's locks, so scratch whose claim can be locked belongs to nobody.
 """
 
-import ctypes
+import json
 import os
 import re
 import shutil
-import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tbsg_runtime.base.errors import writing
 
-_LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}\.(partial|replaced|claim)")
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_LEFTOVER = re.compile(r"\.(?P<name>.+)\.[0-9a-f]{8}\.(partial|plan|ready|claim)")
 
 
 @contextmanager
@@ -54,26 +52,55 @@ def scratch_for(path: Path) -> Iterator[Path]:
                 _clear_up(claim, path)
 
 
-def replace_folder(scratch: Path, path: Path) -> None:
-    """Put `scratch` at `path`, in one step where the system can. Otherwise `_clear_up` undoes a half-made move."""
-    if not _exchange(scratch, path):
-        path.rename(scratch.with_suffix(".replaced"))
-        scratch.rename(path)
+def flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two paths. Linux can on local file systems, and Python has no call for it."""
-    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    if rename is None:
-        return False
-    return rename(_AT_FDCWD, os.fsencode(first), _AT_FDCWD, os.fsencode(second), _RENAME_EXCHANGE) == 0
+def stays_inside(name: str) -> bool:
+    """Whether a relative path from a file, with "/" between its parts, names something inside its folder anywhere."""
+    return all(re.fullmatch(r"[^\\:\x00-\x1f]{1,200}", part) and part.strip(". ") for part in name.split("/"))
+
+
+def files_in(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def replace_files(scratch: Path, folder: Path, marker: str, stale: Iterable[str]) -> None:
+    """Move the files of `scratch` into `folder`, and delete the `stale` ones there. No other file is touched.
+
+    Once `scratch` is renamed to `.ready` there is no way back: after a kill, whoever clears up finishes the move.
+    """
+    plan = scratch.with_suffix(".plan")
+    plan.write_text(json.dumps({"marker": marker, "stale": sorted(stale)}), encoding="utf-8")
+    flush(plan)
+    _finish_replacing(scratch.rename(scratch.with_suffix(".ready")), folder)
+
+
+def _finish_replacing(ready: Path, folder: Path) -> None:
+    """The marker leaves first and arrives last, so that nobody opens a mixture of old and new."""
+    plan = json.loads(ready.with_suffix(".plan").read_bytes())
+    marker = plan["marker"]
+    if marker not in (new := files_in(ready)):
+        return
+    stale = [Path(name) for name in (marker, *plan["stale"]) if stays_inside(name)]
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
+    for inner in sorted({parent for name in stale for parent in name.parents[:-1]}, reverse=True):
+        remove_leftovers(folder / inner)
+        with suppress(OSError):  # It holds something else.
+            (folder / inner).rmdir()
+    remove_leftovers(folder)
+    for each in sorted(new, key=lambda each: each == marker):
+        (folder / each).parent.mkdir(parents=True, exist_ok=True)
+        (ready / each).replace(folder / each)
 
 
 def _clear_up(claim: Path, path: Path) -> None:
-    scratch, replaced = claim.with_suffix(".partial"), claim.with_suffix(".replaced")
-    if replaced.exists() and scratch.exists() and not path.exists():  # stopped between the two renames
-        replaced.rename(path)
-    for each in (replaced, scratch):
+    ready = claim.with_suffix(".ready")
+    if ready.is_dir() and path.is_dir():
+        _finish_replacing(ready, path)
+    for each in (ready, claim.with_suffix(".plan"), claim.with_suffix(".partial")):
         if each.is_dir():
             shutil.rmtree(each, ignore_errors=True)
         else:

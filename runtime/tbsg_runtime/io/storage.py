@@ -4,9 +4,9 @@ import hashlib
 import itertools
 import json
 import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -14,10 +14,13 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tbsg_runtime.base.console import log
-from tbsg_runtime.base.errors import TbsgError, describe, reading
+from tbsg_runtime.base.errors import FileFault, TbsgError, describe, naming, parsing
 from tbsg_runtime.base.limits import MAX_RECORD_BYTES, check_bytes
-from tbsg_runtime.io.scratch import claim_for, claimed, replace_folder, scratch_for
+from tbsg_runtime.io.scratch import claim_for, claimed, files_in, flush, replace_files, scratch_for
 from tbsg_runtime.io.scratch import remove_leftovers as remove_leftovers
+from tbsg_runtime.io.scratch import stays_inside as stays_inside
+
+MARK_WITHIN = 1 << 16  # bytes from either end of a file; a PDF keeps its metadata near the end
 
 
 class Frozen(BaseModel):
@@ -41,18 +44,13 @@ Record = TypeVar("Record", bound=Frozen)
 _remove_leftovers_once = lru_cache(maxsize=256)(remove_leftovers)
 
 
-def _flush(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-
-
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` only if the block succeeds."""
     _remove_leftovers_once(path.absolute().parent)
     with scratch_for(path) as scratch:
         yield scratch
-        _flush(scratch)
+        flush(scratch)
         scratch.replace(path)
 
 
@@ -61,20 +59,84 @@ def write_bytes(path: Path, data: bytes) -> None:
         scratch.write_bytes(data)
 
 
+@dataclass(frozen=True)
+class FolderKind:
+    """A run or a bundle: a folder of files that we wrote, where the user may keep others."""
+
+    name: str
+    marker: str  # the file of its record
+    written: Callable[[Path], Iterable[str]]  # the paths of our files in one; raises `TbsgError` if it is not one
+
+    def check_free(self, path: Path, overwrite: bool) -> None:
+        """Refuse an output folder that holds anything, unless it is of this kind and the user asked to replace it."""
+        if path.resolve() == Path.cwd():
+            raise TbsgError(f"A {self.name} needs a folder of its own, not the current one. Name another with --out.")
+        _finish_writing(path, self.marker)
+        if _is_free(path):
+            return
+        self._ours(path)
+        if not overwrite:
+            raise TbsgError(
+                f"{path} already holds a {self.name}. Name another --out, or pass --overwrite to replace it."
+            )
+
+    def writing(self, path: Path, overwrite: bool) -> AbstractContextManager[Path]:
+        """`atomic_folder`, which with `overwrite` replaces our files of an earlier one, and leaves all others."""
+        return _new_folder(path, self._replace if overwrite else None)
+
+    def _ours(self, path: Path) -> set[str]:
+        try:
+            return {self.marker, *self.written(path)}
+        except TbsgError as error:
+            raise TbsgError(
+                f"{path} exists and is not a {self.name}, so it is never replaced. Name another --out."
+            ) from error
+
+    def _replace(self, scratch: Path, path: Path) -> None:
+        with claimed(claim_for(path, "ffffffff"), wait=True):  # Two at once would mix their files.
+            old, new = self._ours(path), set(files_in(scratch))
+            for name in sorted(new):
+                taken = [path / name] * (os.path.lexists(path / name) and (name not in old or (path / name).is_dir()))
+                taken += [path / each for each in Path(name).parents if (path / each).is_file()]
+                if taken:
+                    raise TbsgError(f"{taken[0]} is not part of the old {self.name}, and the new one needs its name.")
+            replace_files(scratch, path, self.marker, (name for name in old - new if (path / name).is_file()))
+
+
+def atomic_folder(path: Path, overwrite: bool = False) -> AbstractContextManager[Path]:
+    """Yield a scratch folder that becomes `path`, which must be free, only if the block succeeds."""
+    return _new_folder(path, _swap if overwrite else None)
+
+
+def _swap(scratch: Path, path: Path) -> None:
+    marker = next(name for name in ("manifest.json", "run.json") if (scratch / name).is_file())
+    replace_files(scratch, path, marker, set(files_in(path)) - set(files_in(scratch)))
+
+
+def check_free(path: Path, marker: str, kind: str, overwrite: bool) -> None:
+    def written(folder: Path) -> list[str]:
+        if not (folder / marker).is_file():
+            raise TbsgError(marker)
+        return []
+
+    FolderKind(kind, marker, written).check_free(path, overwrite)
+
+
 @contextmanager
-def atomic_folder(path: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield a scratch folder that takes the place of `path` only if the block succeeds."""
+def _new_folder(path: Path, replace: Callable[[Path, Path], None] | None) -> Iterator[Path]:
     path = path.resolve()
     remove_leftovers(path.parent)
     with scratch_for(path) as scratch:
         scratch.mkdir()
         yield scratch
-        for file in filter(Path.is_file, scratch.rglob("*")):
-            _flush(file)
-        if not path.exists():
+        for name in files_in(scratch):
+            flush(scratch / name)
+        if _is_free(path):
+            if path.exists():  # Windows renames onto nothing, not even an empty folder.
+                path.rmdir()
             scratch.rename(path)
-        elif overwrite or _is_free(path):
-            replace_folder(scratch, path)
+        elif replace:
+            replace(scratch, path)
         else:
             raise TbsgError(f"Something else wrote to {path} meanwhile, so it is left as it is.")
 
@@ -83,36 +145,26 @@ def _is_free(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
-def _bring_back(folder: Path) -> None:
-    """A kill may have left the folder moved aside for its replacement."""
-    if not folder.exists():
+def _finish_writing(folder: Path, marker: str) -> None:
+    """A kill may have come in the middle of the folder's replacement."""
+    if not (folder / marker).exists():
         remove_leftovers(folder.resolve().parent)
 
 
-def stays_inside(name: str) -> bool:
-    """Whether a relative path from a file, with "/" between its parts, names something inside its folder anywhere."""
-    return all(re.fullmatch(r"[^\\:\x00-\x1f]{1,200}", part) and part.strip(". ") for part in name.split("/"))
-
-
-def check_free(path: Path, marker: str, kind: str, overwrite: bool) -> None:
-    """Refuse an output folder that holds anything, unless it is a `kind` and the user asked to replace it."""
-    if path.resolve() == Path.cwd():
-        raise TbsgError(f"A {kind} needs a folder of its own, not the current one. Name another with --out.")
-    _bring_back(path)
-    if _is_free(path):
-        return
-    if not (path / marker).is_file():
-        raise TbsgError(f"{path} exists and is not a {kind}, so it is never replaced. Name another --out.")
-    if not overwrite:
-        raise TbsgError(f"{path} already holds a {kind}. Name another --out, or pass --overwrite to replace it.")
-
-
 def check_replaceable(path: Path, mark: str, kind: str) -> None:
-    """An output file replaces an earlier one of its kind, known by `mark` in its first line, and nothing else."""
-    if path.exists() and path.stat().st_size:
-        with reading(path, kind), path.open("rb") as file:
-            if mark.encode() not in file.readline(1 << 20):
-                raise TbsgError(f"{path} exists and does not hold {kind}, so it is not replaced.")
+    """An output file replaces an empty one, or one that we wrote, and nothing else.
+
+    `mark` is text that we put in every file of that kind and no other program would, so it names tbsg.
+    """
+    if not os.path.lexists(path):
+        return
+    if path.is_file():
+        with naming(path, kind), path.open("rb") as file:
+            head = file.read(MARK_WITHIN)
+            file.seek(max(0, path.stat().st_size - MARK_WITHIN))
+            if not head or mark.encode() in head or mark.encode() in file.read():
+                return
+    raise TbsgError(f"{path} exists and does not hold {kind} that tbsg wrote, so it is not replaced.")
 
 
 @contextmanager
@@ -133,6 +185,8 @@ def reserved(out: Path | None, parent: Path, stem: str) -> Iterator[Path]:
 
 def newest(parent: Path, marker: str, kind: str, remedy: str) -> Path:
     """The most recently written `kind` under `parent` or directly under the current folder."""
+    for place in (parent, Path()):
+        remove_leftovers(place)
     found = [*parent.glob(f"*/{marker}"), *Path().glob(f"*/{marker}")]
     found = [path for path in found if not path.parent.name.startswith(".")]
     if not found:
@@ -165,16 +219,20 @@ def check_version(found: object, supported: int, path: Path) -> None:
 
 def read_record(folder: Path, marker: str, kind: str, model: type[Record]) -> Record:
     """Read the versioned JSON file that describes a run or a bundle."""
-    _bring_back(folder)
+    _finish_writing(folder, marker)
     path = folder / marker
     if not path.is_file():
         reason = f"it has no {marker}" if folder.exists() else "it does not exist"
         raise TbsgError(f"{folder} is not a {kind}: {reason}.")
-    with reading(path, f"a {kind}'s description"):
+    with naming(path, f"a {kind}'s description"):
         check_bytes(path.stat().st_size, MAX_RECORD_BYTES)
-        data = json.loads(path.read_bytes())
+        with parsing():
+            data = json.loads(path.read_bytes())
+        if not (isinstance(data, dict) and "format_version" in data):
+            raise FileFault("'format_version' is missing")
         check_version(data["format_version"], model.model_fields["format_version"].default, path)
-        return model.model_validate(data)
+        with parsing():
+            return model.model_validate(data)
 
 
 def write_record(path: Path, record: Frozen) -> None:
