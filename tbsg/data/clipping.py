@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tbsg.data.durations import match_durations
 from tbsg.data.findings import Findings
-from tbsg.data.query import Query
+from tbsg.data.query import Query, Span
 from tbsg_runtime.base.errors import TbsgError
 
 OUTSIDE_SHARE = 0.02  # More moments than this beyond their videos is a wrong unit or step, not careless annotation.
@@ -14,9 +14,15 @@ OUTSIDE_SHARE = 0.02  # More moments than this beyond their videos is a wrong un
 @dataclass
 class Fitted:
     queries: list[Query] = field(default_factory=list)
+    negatives: list[Query] = field(default_factory=list)  # with no right span: absent, or only known to be wrong
     clipped: list[Query] = field(default_factory=list)
     inverted: list[Query] = field(default_factory=list)
     outside: list[Query] = field(default_factory=list)
+
+
+def _inside(spans: Sequence[Span], duration_s: float | None) -> tuple[Span, ...]:
+    clipped = ((max(start, 0.0), min(end, duration_s or end)) for start, end in spans)
+    return tuple(span for span in clipped if span[1] > span[0])
 
 
 def fit(queries: Sequence[Query], durations: Mapping[str, float], drop: bool, findings: Findings) -> Fitted:
@@ -24,14 +30,17 @@ def fit(queries: Sequence[Query], durations: Mapping[str, float], drop: bool, fi
     fitted = Fitted()
     for query in queries:
         duration_s = durations.get(query.video, query.duration_s)
-        spans = [(max(start, 0.0), min(end, duration_s or end)) for start, end in query.spans]
-        usable = tuple(span for span in spans if span[1] > span[0])
-        if not usable:
-            (fitted.outside if any(end > start for start, end in query.spans) else fitted.inverted).append(query)
-        elif usable != query.spans:
+        usable, wrong = _inside(query.spans, duration_s), _inside(query.wrong, duration_s)
+        inside = replace(query, spans=usable, wrong=wrong, duration_s=duration_s)
+        if query.is_negative and inside.is_negative:
+            fitted.negatives.append(inside)
+        elif usable or not (drop or query.is_negative):
+            fitted.queries.append(inside)
+        if not (usable or (query.is_negative and inside.is_negative)):
+            is_ordered = any(end > start for start, end in query.spans or query.wrong)
+            (fitted.outside if is_ordered else fitted.inverted).append(query)
+        elif (usable, wrong) != (query.spans, query.wrong):
             fitted.clipped.append(query)
-        if usable or not drop:
-            fitted.queries.append(replace(query, spans=usable, duration_s=duration_s))
     fate = "are dropped" if drop else "count as misses"
     for changed, what in (
         (fitted.clipped, "were clipped to the video"),
@@ -52,6 +61,7 @@ def clean(queries: Sequence[Query], durations: Mapping[str, float], drop: bool) 
 
 def check_inside(queries: Sequence[Query], durations: Mapping[str, float], step_s: float | None) -> None:
     """Where the durations come from the rows, this is what catches a step that is too small."""
+    queries = [query for query in queries if query.spans]
     outside = [
         query
         for query in queries

@@ -17,9 +17,16 @@ class Query:
     qid: int | str  # not unique: the Len and Mom splits reuse ids
     video: str
     text: str
-    spans: tuple[Span, ...]  # seconds
+    spans: tuple[Span, ...]  # seconds; each is a right answer
     duration_s: float | None
     where: str  # file and line, for messages
+    wrong: tuple[Span, ...] = ()  # where the sentence is known not to be
+    absent: bool = False  # It is nowhere in the video.
+
+    @property
+    def is_negative(self) -> bool:
+        """It only says where the sentence is not."""
+        return not self.spans and (self.absent or bool(self.wrong))
 
 
 def as_id(value: Any) -> int | str:

@@ -8,66 +8,19 @@ from pathlib import Path
 from typing import TypeVar
 
 import av
-from av.stream import Disposition
 from PIL import Image
 
 from tbsg_runtime.base.console import progress
 from tbsg_runtime.base.errors import TbsgError, reading
-from tbsg_runtime.base.limits import MAX_FRAME_PIXELS, MAX_ROWS, check_count
+from tbsg_runtime.base.limits import MAX_ROWS
 from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.io.video.container import check_pixels, open_video, picture_stream
+from tbsg_runtime.io.video.kinds import SUFFIXES, is_video
 
-SUFFIXES = (
-    ".mp4",
-    ".m4v",
-    ".mov",
-    ".mkv",
-    ".webm",
-    ".avi",
-    ".mpg",
-    ".mpeg",
-    ".ts",
-    ".mts",
-    ".wmv",
-    ".flv",
-    ".3gp",
-    ".ogv",
-)
-PLAYLISTS = ("concat", "dash", "hls", "imf")
+__all__ = ["SUFFIXES", "Frames", "is_video"]
+
 ROUNDING_S = 0.002  # Matroska and WebM store times in whole milliseconds
-DECODER_OPTIONS = {"max_pixels": str(MAX_FRAME_PIXELS)}  # Opening a file decodes a frame, and sizes can change later.
 Item = TypeVar("Item")
-
-
-def is_video(path: Path | str) -> bool:
-    return Path(path).suffix.lower() in SUFFIXES
-
-
-def open_video(path: Path) -> "av.container.InputContainer":
-    # A file can be a playlist under any name. Only local files may be opened for it, never the network.
-    options = {"protocol_whitelist": "file", **DECODER_OPTIONS}
-    container = av.open(str(path.absolute()), options=options)
-    if is_video(path) and container.format.name in PLAYLISTS:  # Uploaded, it would show what is in other files.
-        container.close()
-        raise ValueError("it is a playlist of other files")
-    return container
-
-
-def _picture_stream(container: "av.container.InputContainer") -> "av.VideoStream":
-    """The first video stream that is not cover art, which FFmpeg also lists as one."""
-    stream = next((each for each in container.streams.video if not each.disposition & Disposition.attached_pic), None)
-    if stream is None:
-        raise ValueError("it has no video stream")
-    if (decoder := stream.codec_context) is None:
-        raise ValueError("PyAV has no decoder for its codec")
-    if not decoder.width * decoder.height:
-        raise ValueError(f"its frames have no size, or more than the limit of {MAX_FRAME_PIXELS:,} pixels")
-    _check_pixels(decoder.width, decoder.height, float(stream.sample_aspect_ratio or 1))
-    decoder.options = dict(DECODER_OPTIONS)
-    return stream
-
-
-def _check_pixels(width: int, height: int, pixel_aspect: float) -> None:
-    check_count(width * height * max(1, pixel_aspect), MAX_FRAME_PIXELS, "pixels in a frame")
 
 
 def upright(frame: av.VideoFrame, pixel_aspect: float = 1.0) -> Image.Image:
@@ -86,7 +39,7 @@ class Frames:
         self.path = path
         self.cuts_s: tuple[float, ...] | None = None  # known once `on_clock` has run to the end
         with reading(path, "a video"), open_video(path) as container:
-            stream = _picture_stream(container)
+            stream = picture_stream(container)
             self.start_s = (container.start_time or 0) / av.time_base
             self.duration_s = (container.duration or 0) / av.time_base
             self.rate = float(stream.average_rate or stream.guessed_rate or 25)
@@ -112,7 +65,7 @@ class Frames:
 
     def _decoded(self, seek_s: float) -> Iterator[tuple[float, av.VideoFrame]]:
         with reading(self.path, "a video"), open_video(self.path) as container:
-            stream = _picture_stream(container)
+            stream = picture_stream(container)
             stream.codec_context.thread_type = "AUTO"
             if seek_s:
                 container.seek(int((self.start_s + seek_s) * av.time_base))
@@ -123,7 +76,7 @@ class Frames:
                         last_packet_s, float((packet.pts + (packet.duration or 0)) * packet.time_base) - self.start_s
                     )
                 for frame in stream.decode(packet) if packet.stream and packet.stream.index == stream.index else ():
-                    _check_pixels(frame.width, frame.height, self.pixel_aspect)
+                    check_pixels(frame.width, frame.height, self.pixel_aspect)
                     at_s = (
                         at_s + 1 / self.rate
                         if frame.pts is None
