@@ -25,11 +25,11 @@ from tbsg.evaluation import metrics
 from tbsg.evaluation.evaluate import HEADLINE, open_model
 from tbsg.evaluation.predictions import embed_queries, encode, predict
 from tbsg.experiments.ablation import Split, open_split, splits, trained
-from tbsg.retriever import ZERO_SHOT
 from tbsg_calibration.confidence import RIGHT_FROM_IOU, auroc, calibrate, calibration_error, unrelated_videos
 from tbsg_export.assemble import export
 from tbsg_export.source import Source
 from tbsg_runtime.base.console import table
+from tbsg_runtime.bundles.built_in import ZERO_SHOT
 from tbsg_runtime.core.pipeline import Moment, Pipeline
 from tbsg_runtime.io.storage import write_bytes
 

@@ -36,11 +36,11 @@ def serve_bench(
 ) -> None:
     """Verify a bundle on this machine and time it, stage by stage."""
     from tbsg import TbsgError
-    from tbsg.retriever import locate
     from tbsg_runtime.base.console import log
     from tbsg_runtime.base.extras import needing
     from tbsg_runtime.bench import render
     from tbsg_runtime.bench.measure import Options, measure
+    from tbsg_runtime.bundles.built_in import locate
     from tbsg_runtime.bundles.bundle import newest_bundle
     from tbsg_runtime.bundles.retriever import TimingRetriever
 

@@ -79,8 +79,8 @@ def serve(
 ) -> None:
     """Serve a library with a search page, or a bundle as a stateless service."""
     from tbsg import Library, Retriever
-    from tbsg.retriever import ZERO_SHOT
     from tbsg_runtime.base.extras import needing
+    from tbsg_runtime.bundles.built_in import ZERO_SHOT
     from tbsg_runtime.bundles.bundle import MANIFEST
 
     with needing("server", "Serving"):

@@ -48,12 +48,12 @@ def bundle(bundles):
 def zero_shot(offline):
     """The built-in bundle, in its place in the cache, with small random towers in place of CLIP."""
     from tbsg.config import TRAINING_FREE
-    from tbsg.retriever import ZERO_SHOT_VERSION
     from tbsg_export.assemble import export
     from tbsg_export.source import Source
+    from tbsg_runtime.bundles.built_in import VERSION
     from tbsg_runtime.io.storage import cache_folder
 
-    folder = cache_folder() / f"zero-shot-{ZERO_SHOT_VERSION}"
+    folder = cache_folder() / f"zero-shot-{VERSION}"
     export(Source.zero_shot(TRAINING_FREE.with_settings(helpers.WIDE_TEXT)), folder, tensorrt=False)
     return folder
 

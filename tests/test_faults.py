@@ -10,10 +10,10 @@ import pytest
 
 from tbsg import SceneGraph
 from tbsg.config import TRAINING_FREE
-from tbsg.retriever import ZERO_SHOT_VERSION
 from tbsg.training.run import Run
 from tbsg_export.assemble import export
 from tbsg_export.source import Source
+from tbsg_runtime.bundles.built_in import VERSION
 from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.io.features import read_features
 from tbsg_runtime.io.storage import atomic_file, atomic_folder, remove_leftovers
@@ -153,7 +153,7 @@ def test_export(runs, bundle):
 def test_extract(tmp_path, monkeypatch):
     monkeypatch.setenv("TBSG_CACHE", str(tmp_path / "cache"))
     config = TRAINING_FREE.with_settings(["text.encoder=random", "text.random_layers=1"])
-    export(Source.zero_shot(config), tmp_path / f"cache/zero-shot-{ZERO_SHOT_VERSION}", tensorrt=False)
+    export(Source.zero_shot(config), tmp_path / f"cache/zero-shot-{VERSION}", tensorrt=False)
     extract = ["extract", *(write_scenes(Path(f"{name}.mp4"), 4) for name in "ab"), "--out=out"]
 
     def lengths():

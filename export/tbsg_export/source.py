@@ -17,17 +17,17 @@ from tbsg.model.backend import torch_pipeline
 from tbsg.model.layers import ConvNeXtBlock
 from tbsg.model.network import Graphs, TbsgNet
 from tbsg.model.zero_shot import CONFIDENCE, TrainingFreeLocaliser
-from tbsg.retriever import ZERO_SHOT
 from tbsg.training.run import Run, newest_run
 from tbsg_calibration.int8 import Sample
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bench import workload
+from tbsg_runtime.bundles.built_in import ZERO_SHOT
 from tbsg_runtime.bundles.reference import Case
+from tbsg_runtime.core.encoder import CLIP
 from tbsg_runtime.core.pipeline import Pipeline
 from tbsg_runtime.core.spec import CLIP_WIDTH, GraphSpec, RowSpec
 from tbsg_runtime.core.timebase import TimeBase
-from tbsg_runtime.io.features import CLIP_MODEL_NAME
 from tbsg_runtime.scene.clip_source import Phrases
 from tbsg_runtime.scene.vocabulary import SENTENCES
 
@@ -68,7 +68,7 @@ class Source:
     @classmethod
     def zero_shot(cls, config: Config = TRAINING_FREE) -> "Source":
         text = load_text(config.text)
-        rows = RowSpec(backbone="clip", widths=(CLIP_WIDTH,), time=TimeBase(step_s=1), model=CLIP_MODEL_NAME)
+        rows = RowSpec(backbone="clip", widths=(CLIP_WIDTH,), time=TimeBase(step_s=1), model=CLIP.name)
         model = TbsgNet(config, rows, None, CLIP_WIDTH, "training-free")
         assert isinstance(model.localiser, TrainingFreeLocaliser)
         model.localiser.set_phrases(torch.from_numpy(text.embed(SENTENCES)))

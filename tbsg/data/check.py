@@ -88,7 +88,7 @@ def _note_gaps(files: DataFiles, found: Survey, videos: Sequence[str], findings:
             f"{unknown} of {len(videos)} videos have no stated duration, so their ends are not clipped and a wrong "
             "step can go unseen. Pass --durations CSV."
         )
-    if found.spec and not (found.spec.clip_columns or files.graphs):
+    if found.spec and not (found.spec.shared_columns or files.graphs):
         findings.note("Scene graphs cannot be derived from these rows. Train with --graphs or graph.enabled=false.")
 
 

@@ -44,7 +44,7 @@ class Dataset:
     def fingerprint(self) -> str:
         queries = [(query.video, query.text, query.spans) for query in self.queries]
         videos = {name: (video.duration_s, video.checksum) for name, video in self.videos.items()}
-        return digest([queries, videos, self.spec.model_dump(exclude={"model"})])
+        return digest([queries, videos, self.spec.model_dump(exclude={"model", "encoder"})])  # The backbone names it.
 
     def graph(self, video: str) -> SceneGraph | None:
         return self.read_graph(video) if self.read_graph else None

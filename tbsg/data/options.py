@@ -4,7 +4,6 @@ from pathlib import Path
 
 from pydantic import Field
 
-from tbsg_runtime.core.spec import Backbone
 from tbsg_runtime.io.storage import Frozen
 
 
@@ -13,7 +12,7 @@ class DataFiles(Frozen):
 
     annotations: tuple[Path, ...]
     features: tuple[Path, ...] = ()  # one folder or HDF5 file for each stream
-    backbone: Backbone | None = None
+    backbone: str | None = None
     graphs: Path | None = None
     durations: Path | None = None
     step_s: float | None = Field(None, gt=0)

@@ -30,7 +30,7 @@ def settle_time(
             if video in durations:
                 time.check(rows.count, durations[video], rows.path)
             for path, stated in rows.times:
-                features.check_step(stated, time, path)
+                features.check_time(stated, time, path)
     return time
 
 
@@ -41,7 +41,7 @@ def _from_model(files: DataFiles, time: TimeBase, confirmed: bool, findings: Fin
             raise TbsgError(f"{differs} Another step is taken only where the videos' durations confirm it.")
         findings.note(f"{differs} It will see these videos at the wrong speed.", warn=True)
         return TimeBase(step_s=files.step_s, offset_s=files.offset_s or 0.0)
-    if files.offset_s is not None and abs(files.offset_s - time.offset_s) > 1e-2:
+    if files.offset_s is not None and not time.same_offset(files.offset_s):
         raise TbsgError(f"The model's first row is at {time.offset_s:.3g} s, not {files.offset_s:.3g} s.")
     return time
 

@@ -64,7 +64,7 @@ class Baselines:
             "blind: one fixed window": durations * self.window,
             "blind: query only": durations * self.topic_windows[(embeddings @ self.topics.T).argmax(axis=1)],
         }
-        if clip_text and data.spec.clip_columns:
+        if clip_text and data.spec.shared_columns:
             windows["training-free CLIP"] = self._training_free(data, embeddings)
         return {name: [[(start, end, 1.0)] for start, end in each.tolist()] for name, each in windows.items()}
 
@@ -72,7 +72,7 @@ class Baselines:
         """The window of the mean length whose rows, centred on the video's mean, are most like the sentence."""
         windows, time = np.zeros((len(embeddings), 2)), data.spec.time
         for video, indices in data.by_video.items():
-            rows = unit_rows(data.read_rows(video)[:, data.spec.clip_columns])
+            rows = unit_rows(data.read_rows(video)[:, data.spec.shared_columns])
             similarity = (rows - rows.mean(axis=0)) @ embeddings[indices].T
             length = min(len(rows), max(1, round(float(self.moment_s[0]) / time.step_s)))
             first = np.lib.stride_tricks.sliding_window_view(similarity, length, axis=0).sum(axis=2).argmax(axis=0)

@@ -15,9 +15,10 @@ from tbsg.evaluation import metrics
 from tbsg.evaluation.baselines import BASELINES_FILE, Baselines, whole_video
 from tbsg.evaluation.corruption import corrupt_relations
 from tbsg.evaluation.predictions import embed_queries, predict
-from tbsg.retriever import Retriever, locate
+from tbsg.retriever import Retriever
 from tbsg_runtime.backends.selection import BackendName
 from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.bundles.built_in import locate
 from tbsg_runtime.bundles.bundle import MANIFEST
 from tbsg_runtime.core.pipeline import Pipeline
 from tbsg_runtime.io.storage import Frozen

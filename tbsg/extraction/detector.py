@@ -10,8 +10,9 @@ from PIL import Image
 from tbsg.action_genome import PREDICATES, SPATIAL
 from tbsg.extraction import owl
 from tbsg.extraction.relations import Relations
-from tbsg.extraction.settings import DETECTOR_SOURCE, DetectorSettings
+from tbsg.extraction.settings import DetectorSettings
 from tbsg.extraction.tracks import Detection, smooth
+from tbsg.retriever import DETECTOR_SOURCE
 from tbsg_runtime.core.spec import CLIP_WIDTH
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.encoders.image import SIDE, ImageEncoder

@@ -1,14 +1,33 @@
 """One video's rows and scene graph, as an extraction's settings ask for them."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
-from tbsg.extraction.settings import Settings
-from tbsg.retriever import ZERO_SHOT, clip, detector, locate
+from tbsg.extraction.settings import DetectorSettings, Settings
+from tbsg_runtime.bundles.built_in import ZERO_SHOT, locate
+from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.spec import CLIP_WIDTH, RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.scene import clip_source
 from tbsg_runtime.scene.graph import SceneGraph
+
+
+class _Quiet(Retriever):
+    _announces = False
+
+
+@lru_cache(maxsize=1)
+def clip(threads: int | None) -> Retriever:
+    return _Quiet(ZERO_SHOT, precision="fp32", threads=threads)
+
+
+@lru_cache(maxsize=1)
+def detector(settings: DetectorSettings, threads: int | None) -> Callable[[Path], SceneGraph]:
+    from tbsg.extraction.detector import Detector
+
+    return Detector(settings, clip(threads).image_encoder, clip(threads).embed)
 
 
 def prepare(settings: Settings) -> None:

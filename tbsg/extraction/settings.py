@@ -8,10 +8,10 @@ from pydantic import Field
 
 from tbsg.action_genome import OBJECTS
 from tbsg.data.annotations import read_text
+from tbsg.retriever import DETECTOR_SOURCE
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.io.storage import Frozen
 
-DETECTOR_SOURCE = "detector"
 MOST_WORDS = 1000
 
 

@@ -8,12 +8,11 @@ import torch
 from PIL import Image
 
 from tbsg.encoders.pretrained import fetching, gpu_or_cpu
+from tbsg.retriever import VGG_MODEL as MODEL
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.encoders.image import BATCH, SIDE
 from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.video.frames import Frames
-
-MODEL = "timm/vgg16.tv_in1k"
 
 
 @cache

@@ -35,7 +35,7 @@ def graph_spec(config: Config, data: Dataset) -> GraphSpec | None:
     t_max_s = config.graph.t_max_s(longest_s)
     if first := data.outline(next(iter(data.videos))):
         return spec_like(first, config.graph.rules, t_max_s)
-    if not data.spec.clip_columns:
+    if not data.spec.shared_columns:
         raise TbsgError(
             f"Scene graphs cannot be derived from {data.spec.backbone} rows. "
             "Pass --graphs DIR, or train without them: --set graph.enabled=false"
@@ -77,7 +77,7 @@ def create_run(
         graphs = {name: (each, video.duration_s) for name, video in data.videos.items() if (each := data.outline(name))}
         check_graphs(graphs, graph, data.spec, Findings())
     phrases = None
-    if data.spec.clip_columns and (config.text.encoder == "clip" or model.spec.derives_graph):
+    if data.spec.shared_columns and (config.text.encoder == "clip" or model.spec.derives_graph):
         phrases = Phrases.embed((load_text(TextConfig()) if config.text.encoder == "glove" else text).embed)
     prepared = {"videos": np.array([video.checksum for video in training.videos.values()])}
     if init:

@@ -40,7 +40,7 @@ def test_streams_from_several_folders_are_joined(files, tmp_path):
     data = open_dataset(
         files.model_copy(update={"features": (tmp_path / "slowfast", tmp_path / "clip"), "backbone": "sf-clip"})
     )
-    assert data.read_rows("A").shape == (20, 2816) and data.spec.clip_columns == slice(2304, 2816)
+    assert data.read_rows("A").shape == (20, 2816) and data.spec.shared_columns == slice(2304, 2816)
     assert (data.spec.time.step_s, data.videos["v_B"].duration_s) == (1, 29.9)
 
 

@@ -1,5 +1,6 @@
 """A bundle: a movable folder of ONNX graphs and all else that serving needs, listed with checksums."""
 
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -45,7 +46,8 @@ class Bundle:
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
         self.manifest = read_record(self.folder, MANIFEST, "bundle", Manifest)
-        if self.manifest != self.manifest.sealed():
+        written = json.loads((self.folder / MANIFEST).read_bytes())  # An older one gains fields as it is read.
+        if written.pop("checksum", None) != digest(written):
             raise self._damaged(MANIFEST, "does not match its checksum")
         self._checked: set[str] = set()
         for name in (*self.manifest.files, *self.manifest.graphs):  # A graph's name is part of its engine's path.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from tbsg_runtime.backends.selection import BackendName, choices, open_backend
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import DamagedBundleError, TbsgError
 from tbsg_runtime.bundles import reference
+from tbsg_runtime.bundles.built_in import locate
 from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.core.pipeline import EncodedVideo, Pipeline
+from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.encoders.tokeniser import Tokeniser
 from tbsg_runtime.io.features import SUFFIXES as FEATURE_SUFFIXES
 from tbsg_runtime.io.features import FeatureFile
@@ -30,8 +32,20 @@ def _is_video(features: Any) -> bool:
 
 
 class Retriever(Pipeline):
-    """A pipeline on a bundle's fastest verified backend. Users get it as `tbsg.Retriever`, which documents it."""
+    """Finds moments with a bundle's folder, "zero-shot" or "zero-shot:BACKBONE". It can be shared between threads.
 
+        with Retriever("zero-shot") as retriever:
+            video = retriever.encode("video.mp4")
+            moments = retriever.find(video, "person opens the door", top_k=5)
+
+    By default it takes the fastest backend and precision that reproduce the bundle's reference outputs on this
+    machine. A backend or precision that you name is used or raises `TbsgError`: nothing stands in for it.
+    `threads` is for the CPU backend, and defaults to the physical cores.
+    """
+
+    # Extractors that need torch, by `RowSpec.model` and `GraphSpec.source`. Importing `tbsg` adds them.
+    row_makers: ClassVar[dict[str, Callable[[Path, TimeBase], FeatureFile]]] = {}
+    graph_makers: ClassVar[dict[str, Callable[[str, int | None], Callable[[Path], SceneGraph]]]] = {}
     _accepts_untrained = False
     _announces = True
 
@@ -42,7 +56,7 @@ class Retriever(Pipeline):
         precision: Precision | None = None,
         threads: int | None = None,
     ) -> None:
-        self.bundle, self.threads = Bundle(bundle), threads
+        self.bundle, self.threads = Bundle(locate(bundle)), threads
         manifest = self.bundle.manifest
         if manifest.spec.origin == "untrained" and not self._accepts_untrained:
             raise TbsgError(f"{bundle} has random weights (--untrained), so only `tbsg serve-bench` accepts it.")
@@ -110,8 +124,10 @@ class Retriever(Pipeline):
     def row_extractor(self) -> Callable[[Path], FeatureFile]:
         """What turns a video into this model's rows."""
         rows = self.spec.rows
-        if rows.backbone == "clip":
+        if rows.reads_video:
             return lambda path: self.image_encoder.rows(path, rows.time)
+        if make := self.row_makers.get(rows.model or ""):
+            return lambda path: make(path, rows.time)
         if rows.backbone == "synthetic":
             raise TbsgError("This model was trained on the synthetic sample and knows nothing of real videos.")
         raise TbsgError(
@@ -121,6 +137,8 @@ class Retriever(Pipeline):
 
     def graph_extractor(self) -> Callable[[Path], SceneGraph]:
         assert self.spec.graph
+        if self.spec.graph.settings and (make := self.graph_makers.get(self.spec.graph.source)):
+            return make(self.spec.graph.settings, self.threads)
         raise TbsgError(
             f"This model takes '{self.spec.graph.source}' scene graphs, which tbsg cannot make from a video. Pass one."
         )

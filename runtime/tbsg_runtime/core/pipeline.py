@@ -17,7 +17,14 @@ from tbsg_runtime.core.arrays import Array, as_array
 from tbsg_runtime.core.decoding import END, START
 from tbsg_runtime.core.spec import ModelSpec
 from tbsg_runtime.encoders.tokeniser import Tokeniser, pack
-from tbsg_runtime.io.features import FeatureFile, check_row_count, check_width, join_streams, read_features
+from tbsg_runtime.io.features import (
+    FeatureFile,
+    check_row_count,
+    check_row_width,
+    check_width,
+    join_streams,
+    read_features,
+)
 from tbsg_runtime.scene import clip_source
 from tbsg_runtime.scene.chunks import chunks
 from tbsg_runtime.scene.compatibility import check_graph
@@ -165,7 +172,7 @@ class Pipeline:
             found = replace(files[0], rows=join_streams(files, self.spec.rows))
         else:
             rows: Any = as_array(features, np.float32, "features")
-            check_width(rows.shape, self.spec.rows.width, "features")
+            check_row_width(rows.shape, self.spec.rows, "features")
             check_row_count(len(rows), "features")
             found = FeatureFile(Path("features"), rows)
         time, duration_s = self.spec.rows.time, found.duration_s if duration_s is None else duration_s

@@ -1,39 +1,60 @@
 """What a model expects and how its output is decoded: all that serving needs to know about it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tbsg_runtime.base.limits import MAX_FRAMES_PER_CLIP
+from tbsg_runtime.core.encoder import BUILT_IN, CLIP, Encoder
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io.storage import Frozen
 
-Backbone = Literal["clip", "vgg", "i3d", "sf-clip", "synthetic"]
 Origin = Literal["trained", "synthetic", "untrained", "training-free", "oracle"]
-TextKind = Literal["clip", "glove", "random"]
+TextKind = Literal["clip", "glove", "random"]  # clip: the text tower of the rows' encoder, or CLIP's if they have none
 CLIP_WIDTH = 512
 CLIP_SOURCE = "clip"
+UNNAMED = "other"  # the backbone of rows from an extractor that we do not know
+# What rows that carry no record are taken to be. Other tools, and version 1, show CLIP the middle of the frame.
+ASSUMED = {**BUILT_IN, **dict.fromkeys(("clip", "sf-clip"), CLIP.seeing("centre"))}
 
 
 class RowSpec(Frozen):
     """Feature rows: one or more streams, joined side by side."""
 
-    backbone: Backbone
+    backbone: str
     widths: tuple[int, ...]
     time: TimeBase
     model: str | None = None  # what made them, where their files say
+    encoder: Encoder | None = None  # of the stream that shares a space with text, if one does
+
+    @model_validator(mode="before")
+    @classmethod
+    def _assume_encoder(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "encoder" not in values:
+            return {**values, "encoder": ASSUMED.get(str(values.get("backbone")))}
+        return values
+
+    @classmethod
+    def of(cls, encoder: Encoder, time: TimeBase) -> "RowSpec":
+        """The rows that an encoder makes."""
+        return cls(backbone=encoder.backbone, widths=(encoder.width,), time=time, model=encoder.name, encoder=encoder)
 
     @property
     def width(self) -> int:
         return sum(self.widths)
 
     @property
-    def clip_columns(self) -> slice | None:
-        """Where the CLIP stream lies in a joined row, if there is one."""
-        if self.backbone not in ("clip", "sf-clip") or CLIP_WIDTH not in self.widths:
+    def shared_columns(self) -> slice | None:
+        """Where the encoder's stream lies in a joined row, if there is one."""
+        if self.encoder is None or self.encoder.width not in self.widths:
             return None
-        first = sum(self.widths[: self.widths.index(CLIP_WIDTH)])
-        return slice(first, first + CLIP_WIDTH)
+        first = sum(self.widths[: self.widths.index(self.encoder.width)])
+        return slice(first, first + self.encoder.width)
+
+    @property
+    def reads_video(self) -> bool:
+        """Whether the encoder alone makes these rows, so that a bundle can."""
+        return self.encoder is not None and self.widths == (self.encoder.width,)
 
 
 class GraphRules(Frozen):
@@ -78,5 +99,5 @@ class ModelSpec(Frozen):
 
     @property
     def derives_graph(self) -> bool:
-        """Whether it makes its own scene graphs, from CLIP rows."""
-        return bool(self.graph and self.graph.source == CLIP_SOURCE and self.rows.clip_columns)
+        """Whether it makes its own scene graphs, from its encoder's rows."""
+        return bool(self.graph and self.graph.source == CLIP_SOURCE and self.rows.shared_columns)

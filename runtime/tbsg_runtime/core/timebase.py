@@ -46,3 +46,7 @@ class TimeBase(Frozen):
 
     def same_step(self, step_s: float) -> bool:
         return abs(step_s - self.step_s) <= 0.02 * self.step_s
+
+    def same_offset(self, offset_s: float) -> bool:
+        """A video's first frame is often stamped a frame or so from 0."""
+        return abs(offset_s - self.offset_s) <= max(0.05, 0.1 * self.step_s)

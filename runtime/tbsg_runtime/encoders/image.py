@@ -10,8 +10,9 @@ from tbsg_runtime.backends.cpu import cpu_session, default_threads
 from tbsg_runtime.backends.ort_cuda import cuda_session
 from tbsg_runtime.base.errors import TbsgError, describe
 from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.core.encoder import CLIP
 from tbsg_runtime.core.timebase import TimeBase
-from tbsg_runtime.io.features import CLIP_MODEL_NAME, FeatureFile
+from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.video.frames import Frames
 
 IMAGE_GRAPH = "onnx/image.onnx"
@@ -52,4 +53,4 @@ class ImageEncoder:
         frames = Frames(path)
         rows = [self(batch).astype(np.float16) for batch in frames.batches(time, centre_square, BATCH, "Reading")]
         found = np.concatenate(rows).astype(np.float32)
-        return FeatureFile(path, found, time, frames.duration_s, CLIP_MODEL_NAME, frames.cuts_s)
+        return FeatureFile(path, found, time, frames.duration_s, CLIP.name, frames.cuts_s, None, CLIP.seeing("centre"))

@@ -52,7 +52,7 @@ def derive(rows: np.ndarray, spec: RowSpec, phrases: Phrases) -> SceneGraph:
     """One frame per row, holding the triplets whose phrases stand out most against the video around it."""
     count, each = len(rows), TRIPLETS_PER_FRAME
     # einsum stays on this thread. A matrix product would wake BLAS's, which then spin on the model's cores.
-    similarity = np.einsum("td,pd->tp", unit_rows(rows[:, spec.clip_columns]), phrases.embeddings)
+    similarity = np.einsum("td,pd->tp", unit_rows(rows[:, spec.shared_columns]), phrases.embeddings)
     reach, index = round(BACKGROUND_S / spec.time.step_s), np.arange(count)
     first, last = np.maximum(index - reach, 0), np.minimum(index + reach + 1, count)
     sums = np.zeros((count + 1, similarity.shape[1]))

@@ -65,7 +65,7 @@ class WindowLocaliser(Localiser):
         stride = self.row_multiple = max(1, round((config.point_s or 1.0) / rows.time.step_s))
         self.slots = math.ceil(config.window_s / rows.time.step_s / stride) if config.window_s else WINDOW_POINTS
         self.window_rows = self.slots * stride
-        shared_space = clip_text and rows.clip_columns is not None
+        shared_space = clip_text and rows.shared_columns is not None
         self.matching = Matching(rows, text_width, config.row_rank, config.query_rank, len(TRIPLETS) * shared_space)
 
         # A graph derived from the rows is easy to memorise, so it starts faint and is often hidden.
@@ -150,8 +150,8 @@ class WindowLocaliser(Localiser):
             "at": at.float()[..., None],
             "mixing": torch.cat([placed, weights], -1),
         }
-        if matching.clip_columns:
-            encoded["clip_rows"] = centred.rows[..., matching.clip_columns]
+        if matching.shared_columns:
+            encoded["clip_rows"] = centred.rows[..., matching.shared_columns]
             encoded["standout"] = matching.standout(matching.phrase_peaks(centred.keys, mask)) * mask
         return encoded
 
@@ -160,7 +160,7 @@ class WindowLocaliser(Localiser):
         matching = self.matching
         vector = query @ matching.key_map
         matches = encoded["keys"] @ unit(vector if correction is None else vector - correction)[..., None]
-        if not matching.clip_columns:
+        if not matching.shared_columns:
             return matches
         paraphrase = unit((query @ (7 * matching.phrases.T)).softmax(-1) @ matching.phrases)
         return torch.cat([matches, encoded["clip_rows"] @ torch.stack([query, paraphrase], -1)], -1)
@@ -200,7 +200,7 @@ class WindowLocaliser(Localiser):
         logits, presence = self._windows(encoded, query, matches)
         # These two terms were fitted on the training pairs, so they stay out of the loss.
         presence = 0.34 * presence + KEY_WEIGHT * soft_max(matches[..., :1], (encoded["at"] > 0).float(), KEY_SHARPNESS)
-        if matching.clip_columns:
+        if matching.shared_columns:
             presence = presence + encoded["standout"][:, :1] @ self._wanted_phrases(query)[..., None]
         return self.grid.candidates(logits * SHARPEN, presence, encoded["at"])
 
@@ -210,7 +210,7 @@ class WindowLocaliser(Localiser):
     def probe(self, text: Tensor) -> dict[str, Tensor]:
         query = unit(text - self.matching.query_mean)
         keys = {"keys": KEY_SHARPNESS * unit(query @ self.matching.key_map)}
-        if not self.matching.clip_columns:
+        if not self.matching.shared_columns:
             return keys
         return {**keys, "standout": KEY_SHARPNESS / KEY_WEIGHT * self._wanted_phrases(query)}
 

@@ -68,7 +68,7 @@ class Matching(nn.Module):
     def __init__(self, rows: RowSpec, text_width: int, row_rank: int, query_rank: int, phrases: int) -> None:
         """`phrases` is 0 unless rows and sentences share CLIP's space. Until `fit`, the maps are random."""
         super().__init__()
-        self.clip_columns = rows.clip_columns if phrases else None
+        self.shared_columns = rows.shared_columns if phrases else None
         width = rows.width
         buffers = {
             "row_mean": torch.zeros(width),
@@ -98,7 +98,7 @@ class Matching(nn.Module):
 
     def phrase_peaks(self, keys: Tensor, mask: Tensor) -> Tensor:
         """How well each phrase matches somewhere in each video: [videos, 1, phrases]"""
-        return soft_max(keys[..., self.clip_columns] @ self.phrases.T, mask, 40)
+        return soft_max(keys[..., self.shared_columns] @ self.phrases.T, mask, 40)
 
     def standout(self, peaks: Tensor) -> Tensor:
         """The same, against other videos and other phrases."""
@@ -118,7 +118,7 @@ class Matching(nn.Module):
             sums = [(piece.points.sum(0), len(piece.points)) for piece in pieces()]
             self.row_mean.copy_(torch.stack([total for total, _ in sums]).sum(0) / sum(count for _, count in sums))
             self.query_mean.copy_(text.mean(0))
-        if self.clip_columns and phrases is not None:
+        if self.shared_columns and phrases is not None:
             self.phrases.copy_(phrases)
         queries = unit(text - self.query_mean)
 
@@ -126,7 +126,7 @@ class Matching(nn.Module):
         moments, count, groups = torch.zeros(width, width), 0, []
         inside, peaks = (
             torch.zeros(len(text), width),
-            torch.zeros(len(text), len(self.phrases) if self.clip_columns else 0),
+            torch.zeros(len(text), len(self.phrases) if self.shared_columns else 0),
         )
         for piece in pieces():
             at, mask = torch.arange(len(piece.points)), torch.ones(1, len(piece.points), 1)
@@ -135,7 +135,7 @@ class Matching(nn.Module):
             count += len(at)
             covered = ((at >= piece.spans[:, :1]) & (at <= piece.spans[:, 1:])).float()
             inside[piece.queries] = covered @ centred.keys[0] / covered.sum(1, keepdim=True).clamp(min=1)
-            if self.clip_columns:
+            if self.shared_columns:
                 peaks[piece.queries] = self.phrase_peaks(centred.keys, mask)[0]
             groups.append(piece.queries)
         moments /= count
@@ -143,7 +143,7 @@ class Matching(nn.Module):
         gram = queries.T @ queries
         if not keep_axes:
             self.query_axes.copy_(_main_axes(gram, self.query_axes.shape[1]))
-            if self.clip_columns and width == len(gram):  # What the sentences talk about, not which room it is.
+            if self.shared_columns and width == len(gram):  # What the sentences talk about, not which room it is.
                 self.row_axes.copy_(_main_axes(gram, self.row_axes.shape[1]))
             else:
                 self.row_axes.copy_(_main_axes(moments, self.row_axes.shape[1]))
@@ -158,8 +158,8 @@ class Matching(nn.Module):
             hat = queries[group] @ regress[:, group]
             correction[group] = torch.linalg.solve(torch.eye(len(hat)) - hat, hat @ residual[group])
 
-        if self.clip_columns:
-            self.key_map[:, self.clip_columns] += torch.eye(len(gram))
+        if self.shared_columns:
+            self.key_map[:, self.shared_columns] += torch.eye(len(gram))
             firsts = torch.stack([group[0] for group in groups])
             self.phrase_mean.copy_(peaks[firsts].mean(0))
             self.phrase_spread.copy_(peaks[firsts].std(0, correction=0).clamp(min=5e-3))

@@ -1,7 +1,6 @@
 """Feature files: NumPy, HDF5 and PyTorch's, all read without torch and without running anything in them."""
 
 from tbsg_runtime.io.features.file import (
-    CLIP_MODEL_NAME,
     NUMPY_SUFFIXES,
     SUFFIXES,
     FeatureFile,
@@ -10,15 +9,16 @@ from tbsg_runtime.io.features.file import (
     read_member,
     write_features,
 )
-from tbsg_runtime.io.features.streams import check_step, check_width, join_streams
+from tbsg_runtime.io.features.streams import check_row_width, check_rows, check_time, check_width, join_streams
 
 __all__ = [
-    "CLIP_MODEL_NAME",
     "NUMPY_SUFFIXES",
     "SUFFIXES",
     "FeatureFile",
     "check_row_count",
-    "check_step",
+    "check_row_width",
+    "check_rows",
+    "check_time",
     "check_width",
     "join_streams",
     "read_features",

@@ -11,6 +11,7 @@ import numpy as np
 from tbsg_runtime.base.errors import TbsgError, reading
 from tbsg_runtime.base.limits import MAX_ROWS
 from tbsg_runtime.core.arrays import as_array
+from tbsg_runtime.core.encoder import CLIP, Encoder
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io.features import hdf5, numpy_files, torch_files
 from tbsg_runtime.io.features.stored import Stored, check_size
@@ -24,7 +25,6 @@ READERS: dict[str, Callable[[Path], AbstractContextManager[dict[str, Stored]]]] 
 }
 SUFFIXES = tuple(READERS)
 NUMPY_SUFFIXES = (".npy", ".npz")
-CLIP_MODEL_NAME = "ViT-B-32-quickgelu/openai"
 TIME_KEYS = ("frame_timestamps", "timestamps", "times")
 MIN_WIDTH = 64  # Beside a matrix as wide as this, a narrower one is boxes or times.
 
@@ -38,6 +38,7 @@ class FeatureFile:
     model: str | None = None  # what made it
     cuts_s: tuple[float, ...] | None = None  # where the picture cuts; None if the pixels were not looked at
     video_sha256: str | None = None  # of the video that it was extracted from
+    encoder: Encoder | None = None  # where the file carries the record
 
 
 def read_features(path: Path) -> FeatureFile:
@@ -64,10 +65,13 @@ def _feature_file(path: Path, arrays: dict[str, Stored]) -> FeatureFile:
     if duration_s is not None and not 0 < duration_s < np.inf:
         raise ValueError(f"it gives the video's duration as {duration_s}, where a positive number is expected")
     time = TimeBase.model_validate(metadata["time"]) if "made_from" in metadata else _time_base(times)
-    model = metadata.get("model_name")
+    model = "/".join(str(metadata[key]) for key in ("model_name", "pretrained") if metadata.get(key)) or None
+    encoder = Encoder.model_validate(metadata["encoder"]) if metadata.get("encoder") else None
+    if encoder is None and "made_from" in metadata and model == CLIP.name:  # as version 1 wrote them
+        encoder = CLIP.seeing("centre")
     cuts_s = None if metadata.get("cuts_s") is None else tuple(map(float, metadata["cuts_s"]))
     video_sha256 = metadata.get("made_from", {}).get("sha256")
-    return FeatureFile(path, rows, time, duration_s, None if model is None else str(model), cuts_s, video_sha256)
+    return FeatureFile(path, rows, time, duration_s, model, cuts_s, video_sha256, encoder)
 
 
 def _is_text(array: Stored | None) -> bool:
@@ -104,7 +108,8 @@ def write_features(path: Path, features: FeatureFile, made_from: dict[str, objec
     time = features.time
     assert time
     about = {"duration": features.duration_s, "model_name": features.model, "cuts_s": features.cuts_s}
-    metadata_json = json.dumps({**about, "made_from": made_from, "time": time.model_dump()})
+    encoder = features.encoder and features.encoder.model_dump()
+    metadata_json = json.dumps({**about, "encoder": encoder, "made_from": made_from, "time": time.model_dump()})
     rows = features.rows.astype(np.float16)
     with atomic_file(path) as scratch, scratch.open("wb") as file:
         np.savez(file, features=rows, frame_timestamps=time.centres_s(len(rows)), metadata_json=metadata_json)
