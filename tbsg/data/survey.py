@@ -1,7 +1,7 @@
 """Open a data set from the user's files. Every file is read and checked once, before any long work starts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -40,11 +40,13 @@ class Survey:
 def survey(files: DataFiles, model_rows: RowSpec | None, for_training: bool, findings: Findings) -> Survey:
     queries = read_annotations(files.annotations, findings)
     videos = list(dict.fromkeys(query.video for query in queries))
+    streams, graphs, first_names = _locate(files, videos, findings)
+    queries = [replace(query, video=first_names.get(query.video, query.video)) for query in queries]
+    videos = list(dict.fromkeys(query.video for query in queries))
     listed: dict[str, float] = {}
     if files.durations:
         with findings.about("durations"):
             listed = match_durations(videos, read_durations(files.durations, findings), findings)
-    streams, graphs = _locate(files, videos, findings)
     scan = scan_videos(videos, streams, graphs, files, model_rows, findings)
 
     stated_s = {video: rows.duration_s for video, rows in scan.rows.items() if rows.duration_s}
@@ -63,7 +65,10 @@ def survey(files: DataFiles, model_rows: RowSpec | None, for_training: bool, fin
     return Survey(queries, fitted, streams, graphs, scan, spec, stated_s, durations_s)
 
 
-def _locate(files: DataFiles, videos: Sequence[str], findings: Findings) -> tuple[list[Stream], dict[str, Path]]:
+def _locate(
+    files: DataFiles, videos: Sequence[str], findings: Findings
+) -> tuple[list[Stream], dict[str, Path], dict[str, str]]:
+    """Also each video's first name. One that has two must not fall on both sides of a validation split."""
     streams: list[Stream] = [{} for _ in files.features]
     graphs: dict[str, Path] = {}
     for stream, place in zip(streams, files.features, strict=True):
@@ -72,7 +77,9 @@ def _locate(files: DataFiles, videos: Sequence[str], findings: Findings) -> tupl
     if files.graphs:
         with findings.about("missing"):
             graphs = locate_graphs(files.graphs, videos, findings)
-    return streams, graphs
+    names: dict[object, str] = {}
+    first_names = {video: names.setdefault(read, video) for stream in streams[:1] for video, read in stream.items()}
+    return streams, graphs, first_names
 
 
 def open_dataset(files: DataFiles, model_rows: RowSpec | None = None, for_training: bool = False) -> Dataset:

@@ -1,6 +1,5 @@
 """What `tbsg extract` does: one feature file and one scene graph for each video, here or on a Ray cluster."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -8,23 +7,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from pydantic import ValidationError
 
 from tbsg.extraction.makers import make, prepare
+from tbsg.extraction.places import find_videos, origin, places
 from tbsg.extraction.settings import MadeFrom, Settings
 from tbsg_runtime.base.console import log, progress
-from tbsg_runtime.base.errors import TbsgError, explain, is_full_disk, reading
-from tbsg_runtime.io.features import write_features
-from tbsg_runtime.io.folders import walk
+from tbsg_runtime.base.errors import TbsgError, explain, is_full_disk, naming
+from tbsg_runtime.io.features import read_features, write_features
+from tbsg_runtime.io.folders import is_there
+from tbsg_runtime.io.identity import made_from
 from tbsg_runtime.io.storage import atomic_file, checksum, remove_leftovers
-from tbsg_runtime.io.video.frames import is_video
 from tbsg_runtime.scene.graph import SUFFIX
 
 
 @dataclass(frozen=True)
 class Job:
     video: Path
-    out: Path
+    name: str  # its path under the folder that was given
+    origin: Path
+    features: Path
     settings: Settings
     overwrite: bool = False
 
@@ -36,41 +38,23 @@ class Outcome:
     reason: str = ""
 
 
-def find_videos(paths: Sequence[Path]) -> list[Path]:
-    """The files named, and the videos anywhere under the folders named."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise TbsgError(f"{path} does not exist.")
-        found |= {file.resolve(): file for file in (filter(is_video, walk(path)) if path.is_dir() else [path])}
-    if not found:
-        raise TbsgError(f"There are no videos in {', '.join(map(str, paths))}.")
-    named: dict[str, Path] = {}
-    for video in found.values():
-        if (other := named.setdefault(video.stem.casefold(), video)) != video:
-            raise TbsgError(f"{other} and {video} would both be stored as '{video.stem}'. Rename one.")
-    return list(found.values())
-
-
-def _made_from(features: Path) -> MadeFrom | None:
-    """What a feature file was extracted from, or None if `extract` did not write it."""
+def _how_made(record: dict[str, Any]) -> MadeFrom | None:
+    """None if `extract` did not write the file."""
     try:
-        with reading(features, "features"), np.load(features) as file:
-            return MadeFrom.model_validate(json.loads(str(file["metadata_json"]))["made_from"])
-    except TbsgError:
+        return MadeFrom.model_validate({key: record.get(key) for key in MadeFrom.model_fields})
+    except ValidationError:
         return None
 
 
 def _extract(job: Job, threads: int | None) -> str:
-    settings, features, graph_file = (
-        job.settings,
-        job.out / f"{job.video.stem}.npz",
-        job.out / f"{job.video.stem}{SUFFIX}",
-    )
-    with reading(job.video, "a video"):
-        made_from = MadeFrom(sha256=checksum(job.video), settings=settings)
-    earlier = _made_from(features)
-    if earlier == made_from and (settings.graph == "none" or graph_file.is_file()):
+    settings, features, graph_file = job.settings, job.features, job.features.with_suffix(SUFFIX)
+    with naming(job.video, "a video"):
+        wanted = MadeFrom(sha256=checksum(job.video), settings=settings)
+    record = {**wanted.model_dump(mode="json"), "name": job.name, "path": job.origin.as_posix()}
+    earlier = _how_made(recorded := made_from(features))
+    if earlier == wanted and (settings.graph == "none" or graph_file.is_file()):
+        if not is_there(recorded.get("path")):  # The video has moved, or its place was never recorded.
+            write_features(features, read_features(features), record)
         return "skipped"
     not_ours = [features, graph_file] if earlier is None else [graph_file] * (earlier.settings.graph == "none")
     if not job.overwrite and (theirs := next(filter(Path.exists, not_ours), None)):
@@ -79,7 +63,7 @@ def _extract(job: Job, threads: int | None) -> str:
     rows, graph = make(job.video, settings, threads)
     # Both are written before either is put in place, and the old graph goes first: rows never meet another's graph.
     with atomic_file(graph_file) if graph else nullcontext() as new_graph, atomic_file(features) as new_features:
-        write_features(new_features, rows, made_from.model_dump(mode="json"))
+        write_features(new_features, rows, record)
         if graph and new_graph:
             graph.save(new_graph)
         graph_file.unlink(missing_ok=True)
@@ -128,10 +112,15 @@ def extract(
     paths: Sequence[Path], out: Path, settings: Settings, overwrite: bool = False, ray: str | None = None
 ) -> list[Outcome]:
     place: Callable[[Path], Path] = Path.absolute if ray else Path
-    jobs = [Job(place(video), place(out), settings, overwrite) for video in find_videos(paths)]
+    videos = find_videos(paths)
+    jobs = [
+        Job(place(video.path), video.name, origin(video), place(features), settings, overwrite)
+        for video, features in zip(videos, places(videos, out), strict=True)
+    ]
     if not ray:
         prepare(settings)
-    remove_leftovers(out)
+    for folder in {job.features.parent for job in jobs}:
+        remove_leftovers(folder)
     outcomes = []
     for outcome in progress(_on_ray(jobs, ray) if ray else map(extract_one, jobs), "Extracting", len(jobs)):
         if outcome.reason:

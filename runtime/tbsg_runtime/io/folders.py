@@ -1,21 +1,66 @@
 """The files in a user's folder."""
 
 import os
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import describe
 
-def _fail(error: OSError) -> None:
-    raise error
+# Where systems and file servers keep deleted files, snapshots and previews. Others start with a dot.
+SYSTEM_FOLDERS = frozenset(
+    [
+        *("$recycle.bin", "recycler", "#recycle", "@recycle", "network trash folder", "lost+found"),
+        *("#snapshot", "@recently-snapshot", "system volume information", "@eadir", "@__thumb", "__macosx"),
+    ]
+)
+SUFFIXES_NAMED = 8
 
 
-def walk(folder: Path) -> Iterator[Path]:
-    """Every file under `folder`, in order of name. Hidden ones are left out, and an unreadable folder is an error."""
-    seen = {os.path.realpath(folder)}
-    for parent, folders, files in os.walk(folder, onerror=_fail, followlinks=True):
-        for path in (Path(parent, name) for name in sorted(files) if not name.startswith(".")):
-            if path.is_file() or not path.exists():  # A pipe would block its reader. A broken link is worth a report.
-                yield path
-        inside = {os.path.realpath(Path(parent, name)): name for name in sorted(folders) if not name.startswith(".")}
-        folders[:] = [name for real, name in inside.items() if real not in seen]  # Links can form a loop.
-        seen |= inside.keys()
+def walk(folder: Path, leaving_out: Path | None = None) -> Iterator[Path]:
+    """Every file under `folder`, in order of name, less what is hidden or the system's.
+
+    Linked folders come last, and none is entered twice. A subfolder that cannot be read is reported and passed over.
+    """
+
+    def unreadable(error: OSError) -> None:
+        if Path(error.filename) == folder:
+            raise error
+        log.warning("%s cannot be read, and is left out: %s.", error.filename, describe(error))
+
+    roots, seen = deque([folder]), {os.path.realpath(leaving_out)} if leaving_out else set[str]()
+    while roots:
+        for parent, folders, files in os.walk(roots.popleft(), onerror=unreadable):
+            if (real := os.path.realpath(parent)) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            for path in (Path(parent, name) for name in sorted(files) if not name.startswith(".")):
+                if is_there(path) or not os.access(path, os.F_OK):  # A pipe would block. A broken link is reported.
+                    yield path
+            folders[:] = sorted(name for name in folders if name[0] != "." and name.lower() not in SYSTEM_FOLDERS)
+            roots.extend(filter(os.path.islink, (Path(parent, name) for name in folders)))
+
+
+def is_there(path: Path | str | None) -> bool:
+    """Whether it is a file within reach. `Path.is_file` would raise for one in a closed folder or on a dead mount."""
+    return os.path.isfile(path or "")  # noqa: PTH113
+
+
+def each_once(paths: Iterable[Path]) -> list[Path]:
+    """Without second names for one file. The file itself is kept in place of a link to it."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        if (real := os.path.realpath(path)) not in found or (found[real].is_symlink() and not path.is_symlink()):
+            found[real] = path
+    return list(found.values())
+
+
+def note_left_out(paths: Iterable[Path], kind: str) -> None:
+    counts = Counter(path.suffix.lower() or "with no suffix" for path in paths)
+    named = counts.most_common(SUFFIXES_NAMED)
+    if others := counts.total() - sum(count for _, count in named):
+        named.append(("others", others))
+    if named:
+        log.info("Left out, as not %s: %s.", kind, ", ".join(f"{count:,} {suffix}" for suffix, count in named))

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
 
+from tbsg_runtime.io.video.kinds import SUFFIXES
+
 STREAM_SUFFIXES = ("_rgb_flow", "_rgb", "_flow")  # what feature sets add to an id
 KEEP_AS_TEXT = "Format that column as text and enter the ids again."
 
@@ -14,11 +16,7 @@ def split_extension(video: str) -> tuple[str, str]:
     """The id without a video's file extension, and that extension. Accents are composed: macOS splits them."""
     video = unicodedata.normalize("NFC", video).replace("\u00a0", " ")
     stem, dot, extension = video.rpartition(".")
-    if not stem:
-        return video, ""
-    from tbsg_runtime.io.video.frames import SUFFIXES  # This loads FFmpeg, which ids with no dot can do without.
-
-    return (stem, extension.lower()) if dot + extension.lower() in SUFFIXES else (video, "")
+    return (stem, extension.lower()) if stem and dot + extension.lower() in SUFFIXES else (video, "")
 
 
 def plain_id(video: str) -> str:

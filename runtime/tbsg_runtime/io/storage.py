@@ -212,9 +212,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TBSG_CACHE") or user_cache_path("tbsg"))
 
 
-def check_version(found: object, supported: int, path: Path) -> None:
-    if found != supported:
-        raise TbsgError(f"{path} has format version {found}, and this tbsg reads version {supported}. Upgrade tbsg.")
+def check_version(found: object, newest: int, path: Path) -> None:
+    if found not in range(1, newest + 1):
+        raise TbsgError(f"{path} has format version {found}, and this tbsg reads up to version {newest}. Upgrade tbsg.")
 
 
 def read_record(folder: Path, marker: str, kind: str, model: type[Record]) -> Record:
