@@ -1,12 +1,14 @@
 """Open a video file, and choose the tracks that a player would."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 
 from tbsg_runtime.base.errors import FileFault, parsing
 from tbsg_runtime.base.limits import MAX_FRAME_PIXELS, check_count
@@ -15,6 +17,19 @@ PLAYLISTS = ("concat", "dash", "hls", "imf")
 NOT_FOOTAGE = ("image2", "ico", "fits", "tty", "bin", "xbin", "adf", "idf")  # stills, and text that FFmpeg draws
 STILLS = Disposition.still_image | Disposition.timed_thumbnails
 DECODER_OPTIONS = {"max_pixels": str(MAX_FRAME_PIXELS)}  # Opening a file decodes a frame, and sizes can change later.
+RETRIES = 100  # after a demuxer's error
+
+
+@dataclass
+class Damage:
+    """What one pass over a file could not read."""
+
+    frames: int = 0
+    first_s: float | None = None
+
+    def add(self, at_s: float | None = None) -> None:
+        self.frames += 1
+        self.first_s = at_s if self.first_s is None else self.first_s
 
 
 def open_video(path: Path, hardware: HWAccel | None = None, **options: str) -> InputContainer:
@@ -50,7 +65,7 @@ def sound_stream(container: InputContainer) -> av.AudioStream | None:
     return min(streams, key=lambda each: (not each.codec_context.sample_rate, not _is_default(each)), default=None)
 
 
-def _is_default(stream: av.stream.Stream) -> bool:
+def _is_default(stream: Stream) -> bool:
     return bool(stream.disposition & Disposition.default)
 
 
@@ -65,13 +80,31 @@ def check_pixels(width: int, height: int, pixel_aspect: float) -> None:
     check_count(width * height * max(1, pixel_aspect), MAX_FRAME_PIXELS, "pixels in a frame")
 
 
+def packets(container: InputContainer, damage: Damage, *streams: Stream) -> Iterator[av.Packet]:
+    """The packets of these streams, or of all. It reads on past bytes that make no sense."""
+    failures = 0
+    while failures < RETRIES:
+        try:
+            for packet in container.demux(*streams):
+                if packet.size:
+                    failures = 0
+                    yield packet
+            return
+        except av.FFmpegError as error:
+            if isinstance(error, OSError):  # A failing or unplugged disk must not pass for a shorter video.
+                raise
+            if not failures:
+                damage.add()
+            failures += 1
+
+
 def moves(path: Path) -> bool:
     """Whether two frames can be decoded. FFmpeg takes some noise for video until it has to decode it."""
     try:
         with open_video(path, formatprobesize="32768") as container:
             if container.format.name in NOT_FOOTAGE or container.format.name.endswith("_pipe"):
                 return False
-            packets = islice(container.demux(picture_stream(container)), 600)
-            return len(list(islice((frame for packet in packets for frame in packet.decode()), 2))) == 2
+            first = islice(container.demux(picture_stream(container)), 600)
+            return len(list(islice((frame for packet in first for frame in packet.decode()), 2))) == 2
     except (FileFault, av.FFmpegError):
         return False

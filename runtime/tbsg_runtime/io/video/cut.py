@@ -1,55 +1,94 @@
 """Cut a moment out of a video. It is encoded afresh, so it starts on its own frame and not at a key frame."""
 
-from fractions import Fraction
+import heapq
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import av
+from av.container import OutputContainer
 
-from tbsg_runtime.base.errors import reading
+from tbsg_runtime.base.errors import naming
 from tbsg_runtime.io.storage import atomic_file
-from tbsg_runtime.io.video.frames import ROUNDING_S, Frames, open_video, upright
+from tbsg_runtime.io.video import sound
+from tbsg_runtime.io.video.clock import ROUNDING_S
+from tbsg_runtime.io.video.colour import BT709
+from tbsg_runtime.io.video.decoder import Shown
+from tbsg_runtime.io.video.frames import KIND, Frames
+from tbsg_runtime.io.video.picture import TICK, UNSPECIFIED, Converter, deinterlaced
 
-TICK = Fraction(1, 90000)
+QUALITY = {"preset": "veryfast", "crf": "20", "bf": "0"}  # Reordered frames would blur an MP4's length.
 
 
 def cut(frames: Frames, start_s: float, end_s: float, target: Path) -> None:
-    """Write H.264 and AAC in an MP4, upright, which every player opens."""
-    first = frames.at(start_s)
-    size = (max(2, first.width // 2 * 2), max(2, first.height // 2 * 2))
+    """Write an MP4 that every player opens."""
     with (
-        reading(frames.path, "a video"),
-        open_video(frames.path) as source,
         atomic_file(target) as scratch,
-        av.open(str(scratch), "w", format="mp4") as output,
+        av.open(str(scratch), "w", format="mp4", options={"movflags": "faststart"}) as output,
     ):
-        video = output.add_stream(
-            "libx264", rate=max(1, round(frames.rate)), options={"preset": "veryfast", "crf": "20"}
-        )
-        encoder = video.codec_context
-        encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = *size, "yuv420p", TICK
-        sound = output.add_stream("aac", rate=48000, layout="stereo") if source.streams.audio else None
+        encode(frames, start_s, end_s, output)
 
-        def write(image: Any, at_s: float) -> None:
-            fitted = image if image.size == first.size else image.resize(first.size)  # A stream can change size.
-            frame = av.VideoFrame.from_image(fitted.crop((0, 0, *size)))
-            frame.pts, frame.time_base = round((at_s - start_s) / TICK), TICK
-            output.mux(video.encode(frame))
 
-        write(first, start_s)
-        last_s = start_s
-        for at_s, frame in frames.timed(start_s):
-            if at_s >= end_s:
-                break
-            if at_s > last_s + ROUNDING_S:
-                write(upright(frame, frames.pixel_aspect), last_s := at_s)
-        output.mux(video.encode())
-        if sound:
-            source.seek(int((frames.start_s + start_s) * av.time_base))
-            for samples in source.decode(audio=0):
-                if (at_s := (samples.time or 0) - frames.start_s) >= end_s:
-                    break
-                if at_s >= start_s:
-                    samples.pts = None
-                    output.mux(sound.encode(samples))
-            output.mux(sound.encode())
+def encode(frames: Frames, start_s: float, end_s: float, output: OutputContainer) -> None:
+    """The span as upright H.264 and stereo AAC, stamped from 0, into any container that takes them."""
+    pictures = _pictures(frames, start_s, end_s)
+    first = next(pictures)
+    video = _video_stream(output, first[1], frames.rate)
+    with naming(frames.path, KIND):
+        has_sound = sound.has_sound(frames.path)
+    audio = output.add_stream("aac", rate=sound.RATE, layout=sound.LAYOUT) if has_sound else None
+    pieces = _sound(frames, start_s, min(end_s, max(frames.duration_s, start_s) or end_s)) if audio else iter(())
+    lengths: dict[int | None, int] = {}
+
+    def write(found: list[av.Packet]) -> None:
+        for packet in found:
+            packet.duration = lengths.pop(packet.pts, packet.duration)  # x264 forgets them, and the last one counts.
+            output.mux(packet)
+
+    for _, frame in heapq.merge(chain([first], pictures), pieces, key=lambda each: each[0]):
+        if isinstance(frame, av.VideoFrame):
+            lengths[frame.pts] = frame.duration
+            write(video.encode(frame))
+        elif audio:
+            output.mux(audio.encode(frame))
+    write(video.encode())
+    if audio:
+        output.mux(audio.encode())
+
+
+def _sound(frames: Frames, start_s: float, end_s: float) -> Iterator[sound.Piece]:
+    with naming(frames.path, KIND):
+        yield from sound.sound(frames.path, frames.clock, start_s, end_s)
+
+
+def _pictures(frames: Frames, start_s: float, end_s: float) -> Iterator[Shown]:
+    """Each frame that is on screen in the span, ready to encode. All take the size of the first."""
+    with naming(frames.path, KIND):
+        timed = deinterlaced(frames.timed(start_s))
+        shown_s, shown = start_s, next(timed)[1]
+        upright = Converter(frames.pixel_aspect)(shown)
+        size = (max(2, upright.width // 2 * 2), max(2, upright.height // 2 * 2))
+        convert = Converter(frames.pixel_aspect, size, "yuv420p")
+        while True:
+            next_s, following = next(timed, (shown_s + 1 / frames.rate, None))
+            is_last = following is None or next_s >= end_s - ROUNDING_S
+            pts, until = round((shown_s - start_s) / TICK), round((min(next_s, end_s) - start_s) / TICK)
+            if until > pts or is_last:
+                frame = convert(shown)
+                frame.pts, frame.duration, frame.time_base = pts, max(1, until - pts), TICK
+                frame.pict_type = av.video.frame.PictureType.NONE  # The encoder would copy the source's.
+                yield shown_s, frame
+            if is_last or following is None:
+                return
+            shown_s, shown = next_s, following
+
+
+def _video_stream(output: OutputContainer, first: av.VideoFrame, rate: float) -> av.VideoStream:
+    stream = output.add_stream("libx264", rate=max(1, round(rate)), options=QUALITY)
+    encoder = stream.codec_context
+    encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = first.width, first.height, "yuv420p", TICK
+    encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
+    encoder.color_primaries, encoder.color_trc = (
+        BT709 if tag in (0, UNSPECIFIED) else tag for tag in (first.color_primaries, first.color_trc)
+    )
+    return stream

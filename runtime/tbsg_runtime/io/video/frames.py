@@ -1,140 +1,185 @@
-"""Frames of a video file, upright and on a uniform clock of presentation times."""
+"""Frames of a video file as a player shows them, at one time or at each tick of a uniform clock."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, islice
+from itertools import chain, islice
 from pathlib import Path
+from threading import Lock
 from typing import TypeVar
 
 import av
+from av.codec.hwaccel import HWAccel
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from tbsg_runtime.base.console import progress
-from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.base.console import log, progress
+from tbsg_runtime.base.errors import FileFault, naming
 from tbsg_runtime.base.limits import MAX_ROWS
 from tbsg_runtime.core.timebase import TimeBase
-from tbsg_runtime.io.video.container import check_pixels, open_video, picture_stream
+from tbsg_runtime.io.video import cuts
+from tbsg_runtime.io.video.changes import Batch, changed_only
+from tbsg_runtime.io.video.clock import ROUNDING_S, Clock
+from tbsg_runtime.io.video.container import open_video, picture_stream
+from tbsg_runtime.io.video.decoder import HardwareFault, Pass, Shown, hardware
 from tbsg_runtime.io.video.kinds import SUFFIXES, is_video
+from tbsg_runtime.io.video.picture import Converter, Size
+from tbsg_runtime.io.video.plan import Wanted
 
 __all__ = ["SUFFIXES", "Frames", "is_video"]
 
-ROUNDING_S = 0.002  # Matroska and WebM store times in whole milliseconds
+KIND = "a video"
+HARDWARE_PIXELS = 1280 * 720  # Smaller frames are decoded sooner than a device is set up.
+CUT_STEP_S = 0.09  # The cut detector needs no more frames than this gives.
+SLIVER_S = 0.015  # So little at the end is only sound that began before the picture, and gets no row.
 Item = TypeVar("Item")
 
 
-def upright(frame: av.VideoFrame, pixel_aspect: float = 1.0) -> Image.Image:
-    """The frame as a player shows it. Phones store their pictures sideways, with a note to turn them."""
-    image = Image.fromarray(frame.to_ndarray(format="rgb24", width=max(1, round(frame.width * pixel_aspect))))
-    return image.rotate(frame.rotation, expand=True) if frame.rotation else image
-
-
 class Frames:
-    """The frame on screen at each tick of a clock. Time 0 is where a player starts, whatever the file's first stamp.
+    """It streams, so memory does not grow with the video.
 
-    It streams, so memory does not grow with the video. `duration_s` is exact once the last frame has been read.
+    `duration_s` is exact, and `cuts_s` is known, once a clock has run to the end.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.cuts_s: tuple[float, ...] | None = None  # known once `on_clock` has run to the end
-        with reading(path, "a video"), open_video(path) as container:
+        self.cuts_s: tuple[float, ...] | None = None
+        self._detector, self._detecting = cuts.CutDetector(), Lock()
+        with naming(path, KIND), open_video(path) as container:
             stream = picture_stream(container)
-            self.start_s = (container.start_time or 0) / av.time_base
-            self.duration_s = (container.duration or 0) / av.time_base
-            self.rate = float(stream.average_rate or stream.guessed_rate or 25)
             self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
-            # Other containers only guess their length. Matroska's may count from 0 and not from its first stamp.
-            is_stated = any(name in container.format.name for name in ("mp4", "matroska"))
-            self._promised_s = (self.duration_s - max(self.start_s, 0)) * is_stated
+            self._pixels = stream.codec_context.width * stream.codec_context.height
+            self.clock = Clock(path, container)
+        self.rate, self.duration_s = self.clock.rate, self.clock.stated_s
 
-    def timed(self, from_s: float = 0.0) -> Iterator[tuple[float, av.VideoFrame]]:
-        """Every frame with its time, starting at or before `from_s`."""
-        back_s = 0.0
-        while True:  # A container with no index can land past the time that it was asked for.
-            seek_s = max(0.0, from_s - back_s)
-            frames = self._decoded(seek_s)
-            first = next(frames, None)
-            if first and (first[0] <= from_s + ROUNDING_S or not seek_s):
-                yield first
-                yield from frames
-                return
-            if not seek_s:
-                raise TbsgError(f"{self.path} cannot be read as a video: it has no frames.")
-            back_s = 2 * back_s + 2
-
-    def _decoded(self, seek_s: float) -> Iterator[tuple[float, av.VideoFrame]]:
-        with reading(self.path, "a video"), open_video(self.path) as container:
-            stream = picture_stream(container)
-            stream.codec_context.thread_type = "AUTO"
-            if seek_s:
-                container.seek(int((self.start_s + seek_s) * av.time_base))
-            at_s, end_s, last_packet_s = -1 / self.rate, 0.0, 0.0
-            for packet in container.demux():  # of every stream, since the sound may outlast the picture
-                if packet.pts is not None and packet.time_base:
-                    last_packet_s = max(
-                        last_packet_s, float((packet.pts + (packet.duration or 0)) * packet.time_base) - self.start_s
-                    )
-                for frame in stream.decode(packet) if packet.stream and packet.stream.index == stream.index else ():
-                    check_pixels(frame.width, frame.height, self.pixel_aspect)
-                    at_s = (
-                        at_s + 1 / self.rate
-                        if frame.pts is None
-                        else float(frame.pts * (stream.time_base or 0)) - self.start_s
-                    )
-                    end_s = at_s + (float((frame.duration or 0) * (stream.time_base or 0)) or 1 / self.rate)
-                    yield at_s, frame
-            if not seek_s:
-                if last_packet_s < 0.95 * self._promised_s - 2:
-                    raise ValueError(
-                        f"it stops at {last_packet_s:.1f} s of {self._promised_s:.1f} s, so it is cut short"
-                    )
-                self.duration_s = end_s
-
-    def on_clock(self, time: TimeBase) -> Iterator[Image.Image]:
-        ticks = (time.to_seconds(float(row)) for row in count())
-        tick, shown, taken = next(ticks), None, 0
-        for at_s, frame in self._then_the_end():
-            image = None
-            while shown is not None and (tick + ROUNDING_S < at_s or (frame is None and not taken)):
-                image = image or upright(shown, self.pixel_aspect)
-                yield image
-                tick, taken = next(ticks), taken + 1
-                with reading(self.path, "a video"):
-                    if max(taken, at_s / time.step_s) > MAX_ROWS:
-                        raise ValueError(f"it would give more than {MAX_ROWS:,} rows")
-            shown = frame
-
-    def _then_the_end(self) -> Iterator[tuple[float, av.VideoFrame | None]]:
-        yield from self.timed()
-        yield self.duration_s, None
+    def timed(self, from_s: float = 0.0) -> Iterator[Shown]:
+        """Every frame as it was decoded, with its time, from the one that is on screen at `from_s`."""
+        with naming(self.path, KIND):
+            frames = self._decoded(from_s, lambda _, until_s: until_s > from_s)
+            shown = next(frames)
+            for following in frames:
+                if following[0] > from_s + ROUNDING_S:
+                    yield shown
+                shown = following
+            yield shown
 
     def at(self, time_s: float) -> Image.Image:
         """The frame on screen at one time."""
-        shown = None
-        for at_s, frame in self.timed(time_s):
-            if shown is not None and at_s > time_s + ROUNDING_S:
-                break
-            shown = frame
-        assert shown is not None
-        return upright(shown, self.pixel_aspect)
+        with naming(self.path, KIND):
+            return Converter(self.pixel_aspect)(next(self.timed(time_s))[1]).to_image()
+
+    def on_clock(self, time: TimeBase) -> Iterator[Image.Image]:
+        """The frame on screen at each tick."""
+        convert = Converter(self.pixel_aspect)
+        return self._ticks(time, 0, lambda frame: convert(frame).to_image())
 
     def batches(
         self, time: TimeBase, prepare: Callable[[Image.Image], Item], size: int, task: str
     ) -> Iterator[list[Item]]:
-        """Prepared frames, a batch at a time. The next batch is decoded on another thread while this one is used."""
+        """Prepared frames of full size, a batch at a time. The next batch is decoded while this one is used."""
+        prepared = map(prepare, self.on_clock(time))
         expected = math.ceil(self.duration_s / time.step_s / size)
-        return progress(_read_ahead(map(prepare, self.on_clock(time)), size), f"{task} {self.path.name}", expected)
+        return progress(_read_ahead(iter(lambda: list(islice(prepared, size)), [])), self._named(task), expected)
+
+    def pictures(self, time: TimeBase, size: Size, most: int, task: str, first_row: int = 0) -> Iterator[Batch]:
+        """Whole frames squashed to `size`, up to `most` at a time, less those that have not changed.
+
+        The next batch is decoded while this one is used. After `first_row`, `cuts_s` has only those after it.
+        """
+        convert = Converter(self.pixel_aspect, size)
+        batches = _read_ahead(
+            changed_only(self._ticks(time, first_row, lambda frame: convert(frame).to_ndarray()), most)
+        )
+        expected = math.ceil(self.duration_s / time.step_s) - first_row
+        each_row = (None if row else batch for batch in batches for row in range(len(batch.rows)))
+        return (batch for batch in progress(each_row, self._named(task), max(1, expected)) if batch)
+
+    def cuts_so_far(self) -> tuple[float, ...]:
+        """To store with unfinished rows. It may run ahead of the batches that have been given out."""
+        with self._detecting:
+            return self._detector.cuts_s()
+
+    def _named(self, task: str) -> str:
+        return f"{task} {self.path.name}"
+
+    def _ticks(self, time: TimeBase, first_row: int, convert: Callable[[av.VideoFrame], Item]) -> Iterator[Item]:
+        def rows_before(at_s: float) -> int:
+            return max(first_row, math.ceil(time.to_rows(at_s - ROUNDING_S)))
+
+        from_s = time.to_seconds(float(first_row)) if first_row else 0.0
+        with naming(self.path, KIND):
+            frames = self._watched(
+                self._fastest(from_s, lambda at_s, until_s: rows_before(until_s) > rows_before(at_s))
+            )
+            row, shown = first_row, next(frames)[1]
+            for at_s, frame in chain(frames, [(math.inf, shown)]):
+                until = rows_before(at_s) if at_s < math.inf else max(1, rows_before(self.duration_s - SLIVER_S))
+                if until > MAX_ROWS:
+                    raise FileFault(f"it would give more than {MAX_ROWS:,} rows")
+                if until > row:
+                    yield from [convert(shown)] * (until - row)
+                row, shown = max(row, until), frame
+        self.cuts_s = tuple(cut_s for cut_s in self.cuts_so_far() if cut_s > from_s)
+
+    def _watched(self, frames: Iterable[Shown]) -> Iterator[Shown]:
+        """Finds the cuts on the way. Picking pixels before averaging them makes a thumbnail cheap."""
+        self._detector = cuts.CutDetector()
+        pick, average, last_s = VideoReformatter(), VideoReformatter(), -math.inf
+        for at_s, frame in frames:
+            if at_s >= last_s + CUT_STEP_S:
+                picked = pick.reformat(frame, 4 * cuts.WIDTH, 4 * cuts.HEIGHT, interpolation="POINT", threads=1)
+                small = average.reformat(picked, cuts.WIDTH, cuts.HEIGHT, "rgb24", interpolation="AREA", threads=1)
+                with self._detecting:
+                    self._detector.add(last_s := at_s, small.to_ndarray())
+            yield at_s, frame
+
+    def _fastest(self, from_s: float, wanted: Wanted) -> Iterator[Shown]:
+        """On a decoding device if there is one. Software goes on from wherever that fails."""
+        last_s = -math.inf
+        if self._pixels >= HARDWARE_PIXELS and (device := hardware()):
+            try:
+                for last_s, frame in self._decoded(from_s, wanted, device, checked=True):
+                    yield last_s, frame
+                return
+            except HardwareFault:
+                log.debug("Hardware decoding of %s failed, so software takes over.", self.path)
+        frames = self._decoded(max(from_s, last_s), wanted, checked=True)
+        yield from (each for each in frames if each[0] > last_s)
+
+    def _decoded(
+        self, from_s: float, wanted: Wanted, device: HWAccel | None = None, checked: bool = False
+    ) -> Iterator[Shown]:
+        """At least one frame, and the first is not after `from_s` unless it is the video's first."""
+        back_s = 0.0
+        while True:  # A container with no index can land past the time that it was asked for.
+            seek_s = max(0.0, min(from_s, self.duration_s or from_s) - back_s)
+            frames = iter(reading := Pass(self.path, self.clock, seek_s, wanted, device))
+            first = next(frames, None)
+            if first and (first[0] <= from_s + ROUNDING_S or not seek_s):
+                break
+            if not seek_s:
+                raise HardwareFault if device else FileFault("it has no frames")
+            back_s = 2 * back_s + 2
+        yield first
+        yield from frames
+        if checked:
+            self._judge(reading)
+
+    def _judge(self, done: Pass) -> None:
+        promised_s, damage = self.clock.promised_s, done.damage
+        if done.read_s < 0.95 * promised_s - 2:
+            raise FileFault(f"it stops at {done.read_s:.1f} s of {promised_s:.1f} s, so it is cut short")
+        if damage.frames > done.frames:
+            raise FileFault("most of its frames are damaged")
+        if damage.frames:
+            place = "" if damage.first_s is None else f", first at about {max(0, damage.first_s):.1f} s"
+            log.warning("%s is damaged%s. What can be decoded of it is used.", self.path, place)
+        self.duration_s = done.end_s
 
 
-def _read_ahead(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    source = iter(items)
-
-    def take() -> list[Item]:
-        return list(islice(source, size))
-
+def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:
     with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(take)
-        while batch := pending.result():
-            pending = pool.submit(take)
-            yield batch
+        pending = pool.submit(next, items, None)
+        while (item := pending.result()) is not None:
+            pending = pool.submit(next, items, None)
+            yield item

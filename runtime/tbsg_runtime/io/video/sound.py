@@ -1,0 +1,90 @@
+"""A video's sound as one unbroken stereo track, in step with the picture's clock."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import chain, groupby, pairwise
+from pathlib import Path
+
+import av
+import numpy as np
+
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import parsing
+from tbsg_runtime.io.video.clock import Clock
+from tbsg_runtime.io.video.container import Damage, open_video, packets, sound_stream
+
+RATE, LAYOUT, FORMAT = 48000, "stereo", "fltp"
+DRIFT_S = 0.02  # Stamps that are closer than this to where the samples have got to are only rounded.
+LEAD_S = 2.0  # Sound is stored before its picture, and a decoder needs a run-up.
+Piece = tuple[float, av.AudioFrame]
+
+
+def has_sound(path: Path) -> bool:
+    with open_video(path) as container:
+        stream = sound_stream(container)
+        if container.streams.audio and not stream:
+            log.warning("PyAV has no decoder for the sound of %s, so it is left out.", path)
+        return bool(stream and stream.codec_context.sample_rate)
+
+
+def sound(path: Path, clock: Clock, start_s: float, end_s: float) -> Iterator[Piece]:
+    """Exactly that span, stamped from 0, each piece with its time in the video. Silence fills what the file lacks."""
+    done, total = 0, round((end_s - start_s) * RATE)
+    for at_s, samples in chain(_resampled(_decoded(path, clock, start_s - LEAD_S)), [(end_s + 1, _silence(0))]):
+        place = round((at_s - start_s) * RATE)
+        if done and abs(place - done) < DRIFT_S * RATE:
+            place = done
+        gap = (_silence(min(RATE, min(place, total) - at)) for at in range(done, min(place, total), RATE))
+        for piece in chain(gap, [samples[:, max(0, done - place) : max(0, total - place)]]):
+            if piece.size:
+                frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(piece), FORMAT, LAYOUT)
+                frame.sample_rate, frame.time_base, frame.pts = RATE, Fraction(1, RATE), done
+                yield start_s + done / RATE, frame
+                done += piece.shape[1]
+        if done >= total:
+            return
+
+
+def _silence(samples: int) -> np.ndarray:
+    return np.zeros((2, samples), np.float32)
+
+
+def _decoded(path: Path, clock: Clock, from_s: float) -> Iterator[Piece]:
+    with open_video(path) as container:
+        if not (stream := sound_stream(container)):
+            return
+        clock.seek(container, from_s)
+        position, next_s = 0, None
+        for packet in packets(container, Damage(), stream):
+            position = packet.pos or position
+            try:
+                frames = stream.decode(packet)
+            except av.FFmpegError:
+                continue
+            for frame in frames:
+                at_s = next_s if frame.pts is None else clock.sound_s(frame.pts * float(stream.time_base), position)
+                if at_s is not None:
+                    next_s = at_s + frame.samples / frame.sample_rate
+                    yield at_s, frame
+
+
+def _without_strays(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    for (at_s, frame), following in pairwise(chain(pieces, [None])):  # type: ignore[misc]
+        is_stray = following and at_s > following[0] + 0.5
+        yield following[0] - frame.samples / frame.sample_rate if is_stray else at_s, frame
+
+
+def _resampled(pieces: Iterator[Piece]) -> Iterator[tuple[float, np.ndarray]]:
+    """A broadcast changes from 5.1 to stereo and back, and a resampler takes only one kind of sound."""
+    kinds = groupby(_without_strays(pieces), lambda each: (each[1].format.name, each[1].layout.name, each[1].rate))
+    for _, run in kinds:
+        resampler, held_s = av.AudioResampler(FORMAT, LAYOUT, RATE), 0.0
+        for at_s, frame in run:
+            frame.pts = None
+            with parsing():
+                found = resampler.resample(frame)
+            out_s, held_s = at_s - held_s, held_s + frame.samples / frame.sample_rate
+            for each in found:
+                yield out_s, each.to_ndarray()
+                out_s, held_s = out_s + each.samples / RATE, held_s - each.samples / RATE
+        yield from ((out_s, each.to_ndarray()) for each in resampler.resample(None))
