@@ -1,23 +1,30 @@
-"""Videos' durations, from a CSV."""
+"""Videos' durations, from a CSV or a workbook."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from tbsg.data.findings import Findings
-from tbsg.data.plain_text import read_text
-from tbsg.data.table import VIDEO_NAMES, find_table
+from tbsg.data.plain_text import decoded, read_bytes
+from tbsg.data.table import VIDEO_NAMES, check_no_part, file_and_part, find_sheet, find_table
 from tbsg.data.times import seconds
-from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg.data.workbook import is_workbook
+from tbsg_runtime.base.errors import FileFault, TbsgError, naming
 from tbsg_runtime.io.ids import Ids
 
-KIND = "a CSV of durations"
+KIND = "a table of durations"
 COLUMNS = {"id": ("id", *VIDEO_NAMES), "length": ("length", "duration")}
 
 
 def read_durations(path: Path, findings: Findings | None = None) -> dict[str, float]:
     """Seconds by video id."""
     findings = findings or Findings()
-    if (table := find_table(path, read_text(path, KIND), COLUMNS)) is None:
+    path, sheet = file_and_part(path)
+    if is_workbook(data := read_bytes(path, KIND)):
+        table = find_sheet(path, data, COLUMNS, sheet)
+    else:
+        check_no_part(path, sheet)
+        table = find_table(path, decoded(path, data), COLUMNS)
+    if table is None:
         raise TbsgError(
             f"{path} needs a header row with an 'id' column and a 'length' or 'duration' column, in seconds."
         )
@@ -26,13 +33,13 @@ def read_durations(path: Path, findings: Findings | None = None) -> dict[str, fl
     marks = table.decimal_marks("length")
     durations: dict[str, float] = {}
     for where, row in table.rows:
-        with findings.about("durations"), reading(where, KIND):
+        with findings.about("durations"), naming(where, KIND):
             cells = table.named(row)
             if not cells["id"]:
-                raise ValueError("it has no id")
+                raise FileFault("it has no id")
             length_s = seconds(cells["length"], marks)
             if length_s <= 0 or durations.setdefault(cells["id"], length_s) != length_s:
-                raise ValueError(f"{cells['id']} needs one positive length")
+                raise FileFault(f"{cells['id']} needs one positive length")
     return durations
 
 

@@ -8,11 +8,13 @@ from itertools import islice
 from pathlib import Path
 
 from tbsg.data.times import decimal_marks
-from tbsg_runtime.base.errors import TbsgError
+from tbsg.data.workbook import NoValue, read_sheets
+from tbsg_runtime.base.errors import FileFault, TbsgError
 
 SEPARATORS = ",;\t|"
 TITLE_ROWS = 20  # the most rows above the header, not counting empty ones
 VIDEO_NAMES = ("vid", "video", "video id", "video name", "file", "file name", "filename")
+OPTIONAL = ("verdict",)
 Columns = Mapping[str, Sequence[str]]  # the names that each column may have, the best first
 
 
@@ -25,10 +27,16 @@ class Table:
     rows: list[tuple[str, list[str]]]  # each after the words that say where it is
 
     def named(self, row: list[str]) -> dict[str, str]:
-        if any(row[len(self.header) :]) or len(row) <= max(self.positions.values()):
+        if any(row[len(self.header) :]) or any(
+            position >= len(row) for name, position in self.positions.items() if name not in OPTIONAL
+        ):
             remedy = f". Put quotes around a cell that has {self.separator!r} in it" * (len(row) > len(self.header))
-            raise ValueError(f"it has {len(row)} cells and the header has {len(self.header)}{remedy}")
-        return {name: row[position] for name, position in self.positions.items()}
+            raise FileFault(f"it has {len(row)} cells and the header has {len(self.header)}{remedy}")
+        cells = {name: row[position] for name, position in self.positions.items() if position < len(row)}
+        for name, cell in cells.items():
+            if isinstance(cell, NoValue):
+                raise FileFault(f"its {name} is {cell}")
+        return cells
 
     def column(self, *names: str) -> list[str]:
         """The cells of these columns."""
@@ -49,13 +57,53 @@ def find_table(path: Path, text: str, columns: Columns) -> Table | None:
             continue
         for separator in SEPARATORS:
             header = [_heading(cell) for cell in next(_reader([lines[index]], separator))]
-            found = {key: next((name for name in names if name in header), None) for key, names in columns.items()}
-            if all(found.values()):
-                if twice := [name for name in found.values() if header.count(str(name)) > 1]:
-                    raise TbsgError(f"{path} line {index + 1} has two '{twice[0]}' columns. Rename or delete one.")
-                positions = {key: header.index(str(name)) for key, name in found.items()}
+            if positions := _positions(header, columns, f"{path} line {index + 1}"):
                 return Table(path, separator, header, positions, list(_rows(path, lines, index, separator)))
     return None
+
+
+def find_sheet(path: Path, data: bytes, columns: Columns, name: str | None) -> Table | None:
+    """The one sheet of a workbook that has such a header. Of several, such as two splits, one must be named."""
+    tables = {}
+    for title, rows in read_sheets(path, data).items():
+        for index, (number, cells) in enumerate(rows[: TITLE_ROWS + 1]):
+            header = list(map(_heading, cells))
+            if positions := _positions(header, columns, f"{path} sheet '{title}' row {number}"):
+                below = [
+                    (f"{path} sheet '{title}' row {number}", (row + [""] * len(header))[: len(header)])
+                    for number, row in rows[index + 1 :]
+                    if row != cells and any(row[place] for place in positions.values() if place < len(row))
+                ]
+                tables[title] = Table(path, "\t", header, positions, below)
+                break
+    if name is None and len(filled := [table for table in tables.values() if table.rows]) < 2:
+        return next(iter(filled or tables.values()), None)
+    if tables and name not in tables:
+        titles = ", ".join(f"'{title}' ({len(table.rows)} rows)" for title, table in tables.items())
+        raise TbsgError(f"{path} has these columns in the sheets {titles}. Name one, as in {path}:{next(iter(tables))}")
+    return tables.get(name or "")
+
+
+def file_and_part(path: Path) -> tuple[Path, str | None]:
+    """A path may end in `:SPLIT` or `:SHEET`."""
+    name, colon, part = path.name.rpartition(":")
+    if colon and name and not path.exists():
+        return path.parent / name, part
+    return path, None
+
+
+def check_no_part(path: Path, part: str | None) -> None:
+    if part is not None:
+        raise TbsgError(f"{path} has no named splits. Leave out ':{part}'.")
+
+
+def _positions(header: list[str], columns: Columns, where: str) -> dict[str, int] | None:
+    found = {key: name for key, names in columns.items() if (name := next((n for n in names if n in header), None))}
+    if not all(key in found or key in OPTIONAL for key in columns):
+        return None
+    if twice := [name for name in found.values() if header.count(name) > 1]:
+        raise TbsgError(f"{where} has two '{twice[0]}' columns. Rename or delete one.")
+    return {key: header.index(name) for key, name in found.items()}
 
 
 def _reader(lines: Sequence[str], separator: str, strict: bool = False) -> Iterator[list[str]]:

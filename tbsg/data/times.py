@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from tbsg.data.plain_text import number
+from tbsg_runtime.base.errors import FileFault
 
 UNIT = re.compile(r"(?<=\d)\s*(s|secs?|seconds?)$", re.IGNORECASE)
 PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -31,7 +32,7 @@ def seconds(cell: str, marks: set[str]) -> float:
     text = _bare(cell)
     if (either := EITHER.fullmatch(text)) and either[1] not in (marks or {"."}):
         whole, fraction = text.split(either[1])
-        raise ValueError(
+        raise FileFault(
             f"{cell!r} could be {whole}{fraction} seconds or a little over {whole}. Write {whole}{fraction} or {text}0"
         )
     if clock := CLOCK.fullmatch(text):  # In decimals, so that 1:23.1 is the same float as 83.1.
@@ -40,7 +41,7 @@ def seconds(cell: str, marks: set[str]) -> float:
         text = text.replace(grouped[1], "")
     if not PLAIN.fullmatch(text):
         cause = " A spreadsheet made it a time of day: format the column as text." * bool(re.search("[AP]M$", cell))
-        raise ValueError(
+        raise FileFault(
             f"{reprlib.repr(cell)} is not a finite number of seconds, or a time such as 1:23.5 or 1:02:03.{cause}"
         )
     return number(text.replace(",", "."))

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tbsg.importers import annotations, sttran
+from tbsg.data.plain_text import field
+from tbsg.importers import annotations, inputs, sttran
 from tbsg.importers.inputs import Rates, frame_key, load, read_frame_list
 from tbsg_runtime.base.console import log, progress
-from tbsg_runtime.base.errors import TbsgError, reading, unnamed
+from tbsg_runtime.base.errors import FileFault, TbsgError, naming, unnamed
 from tbsg_runtime.base.limits import MAX_GRAPH_FRAMES, check_count
 from tbsg_runtime.scene.graph import SUFFIX, SceneGraph
 
@@ -23,15 +24,15 @@ def _action_genome(folder: Path, rates: Rates) -> Makers:
     folder = folder if folder.is_dir() else folder.parent
     objects, people = (load(folder / name, "Action Genome's annotations") for name in (OBJECT_PICKLE, PERSON_PICKLE))
     keys: dict[str, dict[int, str]] = defaultdict(dict)
-    with reading(folder / OBJECT_PICKLE, "Action Genome's annotations"):
+    with naming(folder / OBJECT_PICKLE, "Action Genome's annotations"):
         for key in objects:
             video, number = frame_key(key)
             keys[video][number] = key
 
     def make(video: str) -> SceneGraph:
         numbers = sorted(keys[video])
-        with reading(f"{folder} video {video}", "Action Genome's annotations"), unnamed():
-            frames = [(objects[keys[video][number]], people[keys[video][number]]) for number in numbers]
+        with naming(f"{folder} video {video}", "Action Genome's annotations"), unnamed():
+            frames = [(objects[keys[video][number]], field(people, keys[video][number])) for number in numbers]
             return annotations.convert(frames, rates.times_s(video, np.array(numbers)))
 
     return ((video, partial(make, video)) for video in keys)
@@ -62,13 +63,13 @@ def _sttran(path: Path, frame_list: Path | None, fps: float | None, videos: Path
 
     def make(video: str, file: Path) -> SceneGraph:
         entry = load(file, "STTran's output")
-        with reading(file, "STTran's output"):
+        with naming(file, "STTran's output"):
             if listed is None:
-                frames = float(sttran.column(entry, "boxes").reshape(-1, 5)[:, 0].max()) + 1
+                frames = float(inputs.numbers(entry, "boxes", 5)[:, 0].max(initial=0)) + 1
                 check_count(frames, MAX_GRAPH_FRAMES, "frames")
                 numbers = np.arange(int(frames)) + 1
             elif (numbers := listed.get(video, np.empty(0))).size == 0:
-                raise ValueError(f"{frame_list} lists no frame of {video}")
+                raise FileFault(f"{frame_list} lists no frame of {video}")
             size = None if "frame_size" in entry else rates.size(video)
             with unnamed():
                 return sttran.convert(entry, rates.times_s(video, numbers), size, leaks)

@@ -4,23 +4,32 @@ import io
 import math
 import mmap
 import pickle
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tbsg_runtime.io.pickle_check import check_pickle
+from tbsg_runtime.base.errors import FileFault, parsing
+from tbsg_runtime.io.pickles import unpickle
 
 
 def load_torch(file: Any) -> Any:
     import torch
 
-    try:
-        return torch.load(file, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise ValueError(
-            "it holds something other than tensors, numbers and containers, which is not loaded"
-        ) from error
+    with parsing():
+        try:
+            return torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise FileFault(
+                "it holds something other than tensors, numbers and containers, which is not loaded"
+            ) from error
+
+
+def _tensor(*parts: Any) -> Any:
+    import torch
+
+    return torch._utils._rebuild_tensor_v2(*parts)
 
 
 class _Dtype:
@@ -29,7 +38,7 @@ class _Dtype:
     def __init__(self, name: str, *_: object) -> None:
         self.checked = np.dtype(name)
         if self.checked.kind not in "biufSU":
-            raise ValueError(f"it holds an array of {self.checked}, and only numbers and text are loaded")
+            raise FileFault(f"it holds an array of {self.checked}, and only numbers and text are loaded")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.checked = self.checked.newbyteorder(state[1])
@@ -37,7 +46,7 @@ class _Dtype:
 
 def _array(data: bytes, dtype: _Dtype, shape: tuple[int, ...], order: Any, axes: Any = None) -> np.ndarray:
     if math.prod(map(int, shape)) * dtype.checked.itemsize != len(data):
-        raise ValueError(f"an array claims shape {shape}, and holds {len(data):,} bytes")
+        raise FileFault(f"an array claims shape {shape}, and holds {len(data):,} bytes")
     flat = np.frombuffer(data, dtype.checked)
     return flat.reshape(shape, order=order) if axes is None else flat.reshape(shape).transpose(axes)
 
@@ -58,25 +67,16 @@ _STAND_INS = {
     ("numpy._core.numeric", "_frombuffer"): lambda *parts: _array(*parts).view(_Array),
     ("builtins", "bytes"): lambda: b"",  # as protocol 2 writes an empty array's data
     ("torch.storage", "_load_from_bytes"): lambda data: load_torch(io.BytesIO(data)),  # Its own unpickles freely.
+    ("torch._utils", "_rebuild_tensor_v2"): _tensor,
+    ("collections", "OrderedDict"): OrderedDict,
+    ("builtins", "set"): set,
+    ("builtins", "frozenset"): frozenset,
+    ("_codecs", "encode"): lambda text, _: text.encode("latin-1"),  # as protocol 2 writes bytes
 }
-_ALLOWED = {
-    *(("collections", "OrderedDict"), ("builtins", "set"), ("builtins", "frozenset"), ("_codecs", "encode")),
-    ("torch._utils", "_rebuild_tensor_v2"),
-}
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core", "numpy._core").replace("__builtin__", "builtins")
-        if (module, name) in _STAND_INS:
-            return _STAND_INS[module, name]
-        if (module, name) not in _ALLOWED:
-            raise ValueError(f"it asks for {module}.{name}, which is not on the list of safe types")
-        return super().find_class(module, name)
 
 
 def load_pickle(path: Path) -> Any:
-    with path.open("rb") as file:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            check_pickle(mapped)
-        return _Unpickler(file).load()
+    if not path.stat().st_size:
+        raise FileFault("it is empty")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        return unpickle(mapped, _STAND_INS, "which is not on the list of safe types")

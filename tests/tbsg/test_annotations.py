@@ -5,6 +5,8 @@ import pytest
 
 from tbsg import TbsgError
 from tbsg.data.annotations import clean, read_annotations, read_durations, sentences
+from tbsg.data.clipping import fit
+from tbsg.data.findings import Findings
 from tbsg.encoders.text_sources import load_text
 from tests.helpers import tiny
 
@@ -177,3 +179,71 @@ def test_durations_that_a_spreadsheet_renamed_are_not_passed_over_in_silence(tmp
     queries = clean(read_annotations([tmp_path / "file"]), {"607": 10, "holiday": 10}, drop=False)
     assert [query.spans for query in queries] == [((1, 12),), ((1, 10),)]
     assert "leave out 1 of the 2" in caplog.text and "a spreadsheet has changed one" in caplog.text
+
+
+def read(tmp_path, text, name="file"):
+    (tmp_path / name).write_text(text if isinstance(text, str) else json.dumps(text))
+    return read_annotations([tmp_path / name])
+
+
+@pytest.mark.parametrize(
+    ("entry", "span", "duration_s"),
+    [
+        ({"timestamps": [[2500, 5000]], "fps": 25, "num_frames": 6250}, (100, 200), 250),
+        ({"timestamps": [[25, 50]], "fps": 25, "num_frames": 6250}, (1, 2), 250),
+        ({"timestamps": [[2500, 5000]], "fps": 25, "duration": 250}, (100, 200), 250),
+        ({"timestamps": [[25, 50]], "fps": 25, "num_frames": 6250, "duration": 250}, (25, 50), 250),
+        ({"timestamps": [[25.5, 50]], "fps": 25, "num_frames": 6250}, (25.5, 50), 250),
+        ({"timestamps": [[20, 31]], "decode_fps": 16, "video_duration": 30}, (20, 30), 30),
+    ],
+)
+def test_frames_and_seconds_are_told_apart(tmp_path, entry, span, duration_s):
+    (query,) = clean(read(tmp_path, {"a.avi": entry | {"sentences": ["x"]}}), {}, drop=True)
+    assert (query.spans, query.duration_s) == ((span,), duration_s)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.srt", "1\n0:01 --> 0:02\nhi"), ("a.csv", "a,b\n1,2"), ("a.json", '[{"a": 1}]'), ("a.json", '{"a": 1}')],
+)
+def test_an_unknown_layout_gets_the_list_of_known_ones(tmp_path, name, text):
+    with pytest.raises(TbsgError, match=r"(?s)\.xlsx.*Charades-STA.*Moment-DETR.*ActivityNet.*TACoS.*SnAG"):
+        read(tmp_path, text, name)
+
+
+VERDICTS = {
+    "table": "video,start,end,query,verdict\nA.mp4,1,2,x\nB,,,x,Wrong\nA,5,16,x,wrong"
+    "\nA,3,4,x,right\nA,1,2,x,\nA,1,2,y,wrong",
+    "jsonl": [
+        {"vid": "A.mp4", "query": "x", "relevant_windows": [[1, 2], [3, 4]], "irrelevant_windows": [[5, 16]]},
+        {"vid": "B", "query": "x", "relevant_windows": []},
+        {"vid": "A", "query": "y", "irrelevant_windows": [[1, 2]]},
+    ],
+}
+
+
+@pytest.mark.parametrize("drop", [False, True])
+@pytest.mark.parametrize("form", VERDICTS)
+def test_occurrences_are_one_query_and_negatives_stand_apart(tmp_path, form, drop):
+    fitted = fit(read(tmp_path, VERDICTS[form]), {"A.mp4": 10}, drop, Findings())
+    assert [(q.qid, q.spans, q.wrong, q.absent) for q in fitted.queries] == [(0, ((1, 2), (3, 4)), ((5, 10),), False)]
+    assert [(q.video, q.wrong, q.absent) for q in fitted.negatives] == [("B", (), True), ("A.mp4", ((1, 2),), False)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("A,1,2,x,maybe", "line 2 .*'maybe'"),
+        ("A,,,x,right", "line 2 .*not a finite number"),
+        ("A,1,,x,wrong", "line 2 .*not a finite number"),
+        ("A,1,2,x,right\nA,,,x,wrong", "line 3 calls wrong what .*line 2"),
+        ("A,1,2,x,wrong\nA,1,2,x,right", "line 2 calls wrong what .*line 3"),
+    ],
+)
+def test_a_bad_verdict_is_named(tmp_path, rows, message):
+    with pytest.raises(TbsgError, match=message):
+        read(tmp_path, f"video,start,end,query,verdict\n{rows}")
+
+
+def test_repeated_lines_of_charades_text_stay_apart(tmp_path):
+    assert len(read(tmp_path, "A 1 2##x\nA 3 4##x")) == 2

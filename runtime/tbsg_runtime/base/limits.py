@@ -5,6 +5,8 @@ from tbsg_runtime.base.errors import FileFault
 MAX_ROWS = 500_000  # 23 hours at six rows a second
 MAX_FEATURE_BYTES = 8 << 30
 MAX_TEXT_BYTES = 256 << 20  # of annotations, durations or predictions; the largest public sets have 10 MB
+MAX_WORKBOOK_BYTES = 64 << 20  # unpacked; about 200,000 annotations
+MAX_WORKBOOK_CELLS = 5_000_000  # counting the empty ones before each that is filled
 MAX_LABELS = 4096  # keeps the constructor's (clip, subject, predicate, object, frame) key inside 63 bits
 MAX_FRAMES_PER_CLIP = 64
 MAX_QUERY_CHARACTERS = 2000

@@ -1,17 +1,17 @@
 """The frame-level scene graph of one video, in memory and on disk."""
 
 import copy
+import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from tbsg_runtime.base.errors import TbsgError, reading, unnamed
+from tbsg_runtime.base.errors import FileFault, TbsgError, naming, parsing, unnamed
 from tbsg_runtime.base.limits import (
     MAX_GRAPH_BYTES,
     MAX_GRAPH_FRAMES,
@@ -128,15 +128,23 @@ class SceneGraph:
 
     @classmethod
     def load(cls, path: Path | str) -> "SceneGraph":
-        with reading(path, "a scene graph"):
+        with naming(path, "a scene graph"):
             check_bytes(Path(path).stat().st_size, MAX_GRAPH_BYTES)
-            with safetensors.safe_open(path, "numpy") as file:
-                about, names = json.loads((file.metadata() or {})["tbsg"]), file.keys()
+            with parsing():
+                file = safetensors.safe_open(path, "numpy")
+                about = json.loads((file.metadata() or {})["tbsg"])
+            with file:
+                if not isinstance(about, dict) or "format_version" not in about:
+                    raise FileFault("'format_version' is missing")
                 check_version(about.pop("format_version"), FORMAT_VERSION, Path(path))
+                names = file.keys()
                 with unnamed():
                     for name in names:
                         _check_size(name, file.get_slice(name).get_shape())
-                    return cls(**about, **{name: file.get_tensor(name) for name in names})
+                    with parsing():
+                        columns = {name: file.get_tensor(name) for name in names}
+                        inspect.signature(cls).bind(**about, **columns)  # names a part that is missing or unknown
+                    return cls(**about, **columns)
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)
@@ -147,6 +155,8 @@ class SceneGraph:
             raise TbsgError("frame_times_s must be a list of rising times, with at least one frame.")
         self._set("frame_times_s", times)
         self._set("frame_interval_s", float(np.median(np.diff(times))) if len(times) > 1 else None)
+        if not isinstance(self.labels, Iterable):
+            raise TbsgError("labels must be a list of words or phrases.")
         self._set("labels", tuple(self.labels))
         if not all(isinstance(label, str) and label.replace("_", "").strip() for label in self.labels):
             raise TbsgError("Every label must be a word or a phrase.")
@@ -160,7 +170,7 @@ class SceneGraph:
             raise TbsgError(f"leaks_answers must be true or false, not {self.leaks_answers!r}.")
         self._set("leaks_answers", bool(self.leaks_answers))
         for name in ("object_threshold", "relation_threshold"):
-            if not (isinstance(value := getattr(self, name), Real) and 0 <= float(value) <= 1):
+            if not (isinstance(value := getattr(self, name), int | float | np.number) and 0 <= value <= 1):
                 raise TbsgError(f"A scene graph's thresholds must be from 0 to 1, and {name} is {value!r}.")
             self._set(name, float(value))  # JSON does not take NumPy's numbers.
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import av
 from av.container import OutputContainer
 
-from tbsg_runtime.base.errors import naming
+from tbsg_runtime.base.errors import TbsgError, describe, naming
 from tbsg_runtime.io.storage import atomic_file
 from tbsg_runtime.io.video import sound
 from tbsg_runtime.io.video.clock import ROUNDING_S
@@ -22,11 +22,14 @@ QUALITY = {"preset": "veryfast", "crf": "20", "bf": "0"}  # Reordered frames wou
 
 def cut(frames: Frames, start_s: float, end_s: float, target: Path) -> None:
     """Write an MP4 that every player opens."""
-    with (
-        atomic_file(target) as scratch,
-        av.open(str(scratch), "w", format="mp4", options={"movflags": "faststart"}) as output,
-    ):
-        encode(frames, start_s, end_s, output)
+    with atomic_file(target) as scratch:
+        try:
+            with av.open(str(scratch), "w", format="mp4", options={"movflags": "faststart"}) as output:
+                encode(frames, start_s, end_s, output)
+        except av.FFmpegError as error:
+            if isinstance(error, OSError):
+                raise
+            raise TbsgError(f"{target} could not be encoded: {describe(error)}.") from error
 
 
 def encode(frames: Frames, start_s: float, end_s: float, output: OutputContainer) -> None:

@@ -32,6 +32,7 @@ KIND = "a video"
 HARDWARE_PIXELS = 1280 * 720  # Smaller frames are decoded sooner than a device is set up.
 CUT_STEP_S = 0.09  # The cut detector needs no more frames than this gives.
 SLIVER_S = 0.015  # So little at the end is only sound that began before the picture, and gets no row.
+_DETECTING = Lock()
 Item = TypeVar("Item")
 
 
@@ -44,7 +45,7 @@ class Frames:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.cuts_s: tuple[float, ...] | None = None
-        self._detector, self._detecting = cuts.CutDetector(), Lock()
+        self._detector = cuts.CutDetector()
         with naming(path, KIND), open_video(path) as container:
             stream = picture_stream(container)
             self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
@@ -96,7 +97,7 @@ class Frames:
 
     def cuts_so_far(self) -> tuple[float, ...]:
         """To store with unfinished rows. It may run ahead of the batches that have been given out."""
-        with self._detecting:
+        with _DETECTING:
             return self._detector.cuts_s()
 
     def _named(self, task: str) -> str:
@@ -129,7 +130,7 @@ class Frames:
             if at_s >= last_s + CUT_STEP_S:
                 picked = pick.reformat(frame, 4 * cuts.WIDTH, 4 * cuts.HEIGHT, interpolation="POINT", threads=1)
                 small = average.reformat(picked, cuts.WIDTH, cuts.HEIGHT, "rgb24", interpolation="AREA", threads=1)
-                with self._detecting:
+                with _DETECTING:
                     self._detector.add(last_s := at_s, small.to_ndarray())
             yield at_s, frame
 
