@@ -12,7 +12,7 @@ import pytest
 from tbsg import Library, Retriever, TbsgError
 from tbsg_export.assemble import export
 from tbsg_export.source import Source
-from tbsg_runtime.library import indexer
+from tbsg_runtime.library import encoding
 from tests.helpers import write_sample
 from tests.videos import write_scenes
 
@@ -31,7 +31,7 @@ def encoded(monkeypatch):
     names, encode = [], Retriever.encode
 
     def spy(self, features, *arguments, **options):
-        names.extend([features.name] if isinstance(features, Path) else [])
+        names.extend([features.path.name] if hasattr(features, "path") else [])
         return encode(self, features, *arguments, **options)
 
     monkeypatch.setattr(Retriever, "encode", spy)
@@ -65,7 +65,7 @@ def test_an_updated_library_equals_a_new_one(bundle, data, folder, tmp_path, enc
         for suffix in (".npy", ".safetensors"):
             (folder / f"sample3{suffix}").rename(folder / f'it\'s "é" <b>/moved; --{suffix}')
         write_sample(folder, data, ["sample20"])
-        assert str(library.index(folder)) == "2 added, 1 changed, 2 removed, 5 unchanged, 0 failed"
+        assert str(library.index(folder)) == "1 added, 1 changed, 1 removed, 5 unchanged, 0 failed, 1 renamed"
         assert sorted(encoded) == ["sample0.npy", "sample20.npy"]
         assert everything(library) == afresh(bundle, folder, tmp_path / "new")
         assert library.videos == sorted(map(str, folder.rglob("*.npy")))
@@ -173,7 +173,7 @@ def test_durations_keep_moments_inside(tbsg, zero_shot, tmp_path):
 
 
 def test_searching_while_indexing(bundle, data, tmp_path, monkeypatch):
-    monkeypatch.setattr(indexer, "COMMIT_S", 0)
+    monkeypatch.setattr(encoding, "COMMIT_S", 0)
     final = afresh(bundle, write_sample(tmp_path / "features", data), tmp_path / "new")
     shutil.rmtree(tmp_path / "features")
     with Library(tmp_path / "library", bundle, create=True) as writer, Library(tmp_path / "library") as reader:
@@ -227,7 +227,7 @@ def test_a_reader_whose_version_is_deleted_moves_to_the_new_one(bundle, data, fo
 
 
 def index_in_a_process(bundle, folder, location, before=""):
-    code = f"from tbsg_runtime.library import indexer; indexer.COMMIT_S = 0; {before}\nimport tbsg.__main__"
+    code = f"from tbsg_runtime.library import encoding; encoding.COMMIT_S = 0; {before}\nimport tbsg.__main__"
     command = [sys.executable, "-c", code, "index", bundle, folder, "--library", location, "--backend", "cpu"]
     return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

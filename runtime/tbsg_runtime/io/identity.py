@@ -60,6 +60,11 @@ class Listed:
     def identity(self) -> Identity:
         return Identity(self.name if self.origin or self.kind == "video" else without_stream(self.name), self.sha256)
 
+    @property
+    def is_numpy(self) -> bool:
+        """A .pt beside a NumPy file of the same name is often something else, such as detections."""
+        return self.path.suffix.lower() in NUMPY_SUFFIXES
+
     def spellings(self) -> Iterator[str]:
         """The paths whose ends name it."""
         if video := self.path.absolute() if self.kind == "video" else self.origin:
@@ -91,7 +96,9 @@ class Listing:
         self.files = list(files)
         self._by_checksum: dict[str, list[Listed]] = defaultdict(list)
         self._by_end: dict[str, list[tuple[str, Listed]]] = defaultdict(list)  # with the extension that each has
+        self._by_place: dict[Path, list[Listed]] = defaultdict(list)
         for file in self.files:
+            self._by_place[file.path.with_suffix("")].append(file)
             if file.sha256:
                 self._by_checksum[file.sha256[:DIGITS]].append(file)
             for stem, extension in set(map(split_extension, file.spellings())):
@@ -117,6 +124,13 @@ class Listing:
                 return _narrowed(files, name)
         return []
 
+    def beside(self, file: Listed) -> list[Listed]:
+        """The files of its name in its own folder."""
+        own = file.path.absolute().as_posix().removesuffix(file.path.suffix if file.kind == "companion" else "")
+        if same := self._by_place.get(file.path.with_suffix("")):
+            return same
+        return [each for each in self.named(without_stream(own)) if each.path.parent == file.path.parent]
+
     def named(self, name: str) -> list[Listed]:
         """Every file that a name fits. a.mov is never a.mp4, and ActivityNet's v_ is often dropped from features."""
         stem, extension = split_extension(name.replace("\\", "/").removeprefix("./"))
@@ -133,8 +147,7 @@ def _narrowed(files: list[Listed], name: str) -> list[Listed]:
     else:
         prefer(lambda file: file.name.count("/") == name.count("/"))
     if len({file.path.parent for file in files}) == 1:
-        # A .pt beside a NumPy file of the same name is often something else, such as detections.
-        prefer(lambda file: file.path.suffix.lower() in NUMPY_SUFFIXES)
+        prefer(lambda file: file.is_numpy)
         if not any(file.sha256 for file in files):
             prefer(lambda file: plain_id(without_stream(file.name)).endswith(plain_id(name)))
             prefer(lambda file: file.name == without_stream(file.name))

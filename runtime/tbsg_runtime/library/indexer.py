@@ -1,129 +1,209 @@
 """Bring a library up to date with files, encoding only what is new or has changed."""
 
-import time
-from collections import Counter
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import pyarrow as pa
 
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError, explain
 from tbsg_runtime.bundles.retriever import Retriever
-from tbsg_runtime.io.video.frames import is_video
-from tbsg_runtime.library.catalogue import Catalogue
-from tbsg_runtime.library.records import Entry, to_rows
-from tbsg_runtime.library.sources import Source
-from tbsg_runtime.library.store import SCHEMA, Store, among
+from tbsg_runtime.io.folders import SYSTEM_FOLDERS, is_there
+from tbsg_runtime.io.video.frames import Frames
+from tbsg_runtime.library.catalogue import Reader
+from tbsg_runtime.library.encoding import Batch, encode, encode_kept, needs_graph
+from tbsg_runtime.library.records import Entry, Footage, StoreError, graph_pieces, row_pieces
+from tbsg_runtime.library.sources import Checksums, Source, WrongVideo
+from tbsg_runtime.library.store import Store
+from tbsg_runtime.library.tables import GRAPHS, ROWS
+from tbsg_runtime.scene.graph import SceneGraph
 
-COMMIT_S = 1.0  # Feature files take milliseconds each, so they are committed together, this often.
-COMMIT_BYTES = 64 << 20
 STATES = ("added", "changed", "removed", "unchanged", "failed")
+RENAMED = "renamed"
 
 
 @dataclass
 class Outcome:
-    counts: Counter[str] = field(default_factory=Counter)  # of videos, by `STATES`
+    counts: Counter[str] = field(default_factory=Counter)  # of videos, by `STATES` and `RENAMED`
     faults: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return ", ".join(f"{self.counts[state]} {state}" for state in STATES)
+        return ", ".join(f"{self.counts[state]} {state}" for state in [*STATES, *[RENAMED] * (RENAMED in self.counts)])
 
 
 class Indexer:
-    def __init__(self, store: Store, retriever: Retriever) -> None:
-        self.store, self.retriever, self.outcome = store, retriever, Outcome()
-        with store.reporting():
-            self.known = Catalogue(store.latest()).entries
-        self._by_content = {entry.content: entry for entry in self.known.values()}
-        self._rows: list[pa.Table] = []
-        self._removed: list[str] = []
-        self._committed_at, self._pending_bytes, self._wrote = time.monotonic(), 0, False
+    def __init__(self, store: Store, retriever: Retriever, read: Reader) -> None:
+        self.store, self.retriever, self._read, self.outcome = store, retriever, read, Outcome()
+        self.known, self._encoded = read(lambda catalogue: (dict(catalogue.known), set(catalogue.encoded)))
+        self.checksums = Checksums(self.known.values())
+        self._footage = {entry.footage.content: entry.footage for entry in self.known.values()}
+        self._gone: dict[str, list[Entry]] = defaultdict(list)  # by content, to be found under another path
+        self._changes: dict[str, Entry | None] = {}  # by id; None takes one out
+        self._batch, self._wrote = Batch(), False
 
     def under(self, folder: Path) -> list[Entry]:
-        return [entry for entry in self.known.values() if Path(entry.source).is_relative_to(folder)]
+        return [entry for entry in self.known.values() if _is_under(entry.source, folder)]
 
-    def update(self, sources: Sequence[Source], folder: Path | None = None) -> Outcome:
-        """With a `folder`, the sources are all that it holds, and videos that have left it are removed."""
+    def update(self, sources: Sequence[Source], folder: Path, purge: bool = False) -> Outcome:
+        """The sources are all that the folder holds. Videos that have left it are kept, but no longer searched."""
+        by_id = {self.store.video_id(source.video): source for source in sources}
+        gone = self._sort_out(by_id, folder)
         try:
-            for source in progress(sources, "Indexing"):
-                self._update(source)
-            listed, files = {each.id for each in sources}, {str(each.files[0]) for each in sources if not each.fault}
-            self._remove(
-                entry
-                for entry in (self.under(folder) if folder else ())
-                if entry.id not in listed and (entry.source in files or not Path(entry.source).is_file())
-            )
+            for id, source in progress(by_id.items(), "Indexing"):
+                if self._batch.is_due:
+                    self._commit()
+                self._update(id, source)
+            for entry in gone:
+                if entry.id in self.known and _is_under(entry.source, folder):
+                    self._take_out(entry, keep=not purge)
         finally:
             self._commit()
         return self._finish()
 
-    def forget(self, folder: Path) -> Outcome:
-        self._remove(self.under(folder))
+    def forget(self, entries: Iterable[Entry]) -> Outcome:
+        for entry in entries:
+            self._take_out(entry, keep=False)
         self._commit()
         return self._finish()
+
+    def _sort_out(self, sources: dict[str, Source], folder: Path) -> list[Entry]:
+        """The entries that no longer stand for a file of their own. Links to those that do leave `sources`."""
+        files = {os.path.realpath(path): id for id, each in sources.items() for path in (each.files[0], each.video)}
+        gone = []
+        for entry in [entry for entry in self.known.values() if entry.id not in sources]:
+            alias = files.get(os.path.realpath(entry.source))
+            if not is_there(entry.source):
+                gone.append(entry)
+            elif _is_under(entry.source, folder):
+                parts = Path(entry.source).relative_to(folder).parts
+                gone += [entry] * bool(alias or SYSTEM_FOLDERS.intersection(map(str.lower, parts)))
+            elif alias in sources and entry.present and not sources[alias].is_paired:
+                del sources[alias]
+                self.outcome.counts["unchanged"] += 1
+                if alias in self.known:
+                    self._put(alias, None)
+        for entry in gone:
+            self._gone[entry.footage.content].append(entry)
+        return gone
 
     def _finish(self) -> Outcome:
         if self._wrote:
             self.store.tidy()
         return self.outcome
 
-    def _remove(self, entries: Iterable[Entry]) -> None:
-        for entry in list(entries):
-            if self.known.get(entry.id) == entry:  # and not replaced meanwhile
-                del self.known[entry.id]
-                self._removed.append(entry.id)
-                self.outcome.counts["removed"] += 1
+    def _put(self, id: str, entry: Entry | None) -> None:
+        if entry != self.known.get(id):
+            self._changes[id] = entry
+        if entry:
+            self.known[id] = entry
+        else:
+            del self.known[id]
 
-    def _update(self, source: Source) -> None:
-        slow, earlier, content = is_video(source.files[0]), self.known.get(source.id), None
-        if self._rows and (
-            slow or time.monotonic() - self._committed_at > COMMIT_S or self._pending_bytes > COMMIT_BYTES
-        ):
-            self._commit()
+    def _take_out(self, entry: Entry, keep: bool) -> None:
+        self.outcome.counts["removed"] += entry.present
+        self._put(entry.id, entry._replace(present=False) if keep else None)
+
+    def _update(self, id: str, source: Source, is_wrong: bool = False) -> None:
+        earlier = self.known.get(id)
         try:
-            if source.fault:
-                raise TbsgError(source.fault)
-            stamp = source.stamp()
-            if earlier and earlier.stamp == stamp:
-                self.outcome.counts["unchanged"] += 1
-                return
-            content = source.content()
-            entry = Entry(source.id, str(source.video), str(source.files[0]), stamp, content)
-            self._rows.append(pa.Table.from_pylist(self._encode(source, entry), SCHEMA))
-            self.known[entry.id], self._pending_bytes = entry, self._pending_bytes + self._rows[-1].nbytes
+            entry = self._entry(id, source, earlier)
+        except StoreError:
+            raise
         except (TbsgError, OSError) as error:
-            log.error("%s", message := explain(error) or "")
+            message, is_wrong = explain(error) or "", is_wrong or isinstance(error, WrongVideo)
+            if source.instead:
+                log.info("%s is read from the video itself: %s", source.video, message)
+                self._update(id, source.instead, is_wrong)
+                return
+            log.error("%s", message)
             self.outcome.faults.append(message)
             self.outcome.counts["failed"] += 1
-            if (
-                earlier
-                and content
-                and earlier.source == str(source.files[0])
-                and not earlier.content.startswith(content.split()[0])
-            ):
-                self._remove([earlier])  # Its moments are those of a file that is no longer there.
+            if earlier and (is_wrong or self._is_outdated(earlier)):
+                self._take_out(earlier, keep=True)
             return
-        self.outcome.counts["added" if not earlier else "unchanged" if earlier.content == content else "changed"] += 1
+        self._put(id, entry)
+        self.outcome.counts[self._state(entry, earlier)] += 1
 
-    def _encode(self, source: Source, entry: Entry) -> list[dict[str, Any]]:
-        """A file that was moved, copied or only touched keeps the encodings that the library has for its content."""
-        if twin := self._by_content.get(entry.content):
-            with self.store.reporting():
-                same = f"{among([twin.id])} AND content = {entry.content!r}"
-                rows = self.store.latest().search().where(same).limit(None).to_arrow()
-            if len(rows):
-                if twin.id != entry.id and not Path(twin.source).exists():
-                    self._remove([twin])
-                return [row | entry._asdict() for row in rows.to_pylist()]
-        features = source.files if len(source.files) > 1 else source.files[0]
-        return to_rows(entry, self.retriever.encode(features, source.graph, duration_s=source.duration_s))
+    def _state(self, entry: Entry, earlier: Entry | None) -> str:
+        if earlier and earlier.present:
+            return "unchanged" if earlier.footage.content == entry.footage.content else "changed"
+        if earlier or not (twins := self._gone[entry.footage.content]):
+            return "added"
+        self._put((twin := twins.pop()).id, None)
+        return RENAMED if twin.present else "added"
+
+    def _is_outdated(self, entry: Entry) -> bool:
+        """Whether its moments are those of a file that is no longer there."""
+        try:
+            if entry.sha256 and entry.video_stamp and self.checksums(Path(entry.video)) != entry.sha256:
+                return True
+            return not entry.footage.content.startswith(self.checksums(Path(entry.source)))
+        except OSError:
+            return not is_there(entry.source)
+
+    def _entry(self, id: str, source: Source, earlier: Entry | None) -> Entry:
+        """A file that was moved, copied or only touched keeps what the library has for its content."""
+        if source.fault:
+            raise source.fault
+        stamp = source.stamp()
+        if earlier and earlier.stamp == stamp and earlier.footage.row_count:
+            entry = earlier._replace(name=source.identity.name, present=True)
+        else:
+            content, sha256, video_stamp = source.content(self.checksums), source.identity.sha256, None
+            if source.is_raw or (sha256 and source.is_paired):
+                sha256, video_stamp = self.checksums.stamped(source.video)
+            if not ((footage := self._footage.get(content)) and footage.row_count):
+                footage = self._footage[content] = self._encode(source, content)
+            if source.is_paired and not sha256:
+                _check_length(source, footage)
+            paths = str(source.video), str(source.files[0])
+            entry = Entry(id, *paths, source.identity.name, sha256, video_stamp, stamp, True, footage)
+        if entry.footage.content not in self._encoded:  # It was away when the model changed.
+            records = self._read(lambda catalogue: encode_kept(self.retriever, catalogue.archive, entry))
+            self._batch.add(self.store.about.encoded, records)
+            self._encoded.add(entry.footage.content)
+            self._changes[id] = entry
+        return entry
+
+    def _encode(self, source: Source, content: str) -> Footage:
+        retriever, graph = self.retriever, source.graph and SceneGraph.load(source.graph)
+        if source.is_raw:  # This takes long, and a kill meanwhile should lose nothing else.
+            self._commit()
+            if needs_graph(retriever) and not graph:
+                retriever.row_extractor()  # A model that cannot read video says so before the slow work.
+                graph = retriever.graph_extractor()(source.video)
+        features = retriever.read(source.files if len(source.files) > 1 else source.files[0], source.duration_s)
+        footage = Footage.of(content, features, bool(graph))
+        try:
+            self._batch.add(self.store.about.encoded, encode(retriever, content, features, graph))
+        except TbsgError as error:
+            raise TbsgError(f"{source.graph or source.video}: {error}") from error
+        self._batch.add(ROWS, row_pieces(footage, features.rows))
+        self._batch.add(GRAPHS, graph_pieces(content, graph) if graph else [])
+        self._encoded.add(content)
+        return footage
 
     def _commit(self) -> None:
-        rows, removed = pa.concat_tables([SCHEMA.empty_table(), *self._rows]), self._removed
-        self._rows, self._removed, self._pending_bytes = [], [], 0
-        self._wrote |= bool(len(rows) or removed)
-        self.store.commit(rows.combine_chunks(), removed)
-        self._committed_at = time.monotonic()
+        changes, batch, self._changes = self._changes, self._batch, {}
+        if changes or batch.data:
+            self._batch, self._wrote = Batch(), True  # Should it fail, it is not tried again.
+            removed = [id for id, entry in changes.items() if not entry]
+            self.store.commit(list(filter(None, changes.values())), removed, batch.data)
+        self._batch = Batch()
+
+
+def _is_under(path: str, folder: Path) -> bool:
+    return f"{path}{os.sep}".startswith(f"{str(folder).rstrip(os.sep)}{os.sep}")
+
+
+def _check_length(source: Source, footage: Footage) -> None:
+    """Features that record no checksum must at least be as long as their video, if that can be opened."""
+    duration_s = None
+    with suppress(TbsgError):
+        duration_s = Frames(source.video).duration_s
+    if duration_s and not footage.time.fits(footage.row_count or 0, duration_s):
+        raise WrongVideo(
+            f"{source.files[0]} covers {footage.duration_s:.1f} s, but {source.video} lasts {duration_s:.1f} s."
+        )

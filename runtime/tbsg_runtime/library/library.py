@@ -1,37 +1,44 @@
 """The public way to fill and search a library."""
 
 import os
-import threading
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 from tbsg_runtime.backends.base import Precision
 from tbsg_runtime.backends.selection import BackendName
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.base.extras import needing
-from tbsg_runtime.bundles.bundle import MANIFEST, Bundle
+from tbsg_runtime.bundles.built_in import ZERO_SHOT, is_built_in, resolve
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.pipeline import EncodedVideo, Stopwatch, check_request
-from tbsg_runtime.library.catalogue import Catalogue
-from tbsg_runtime.library.records import model_identity, video_id
+from tbsg_runtime.io.features import FeatureFile
+from tbsg_runtime.io.folders import walk
+from tbsg_runtime.library.catalogue import Catalogue, Reader
+from tbsg_runtime.library.records import Entry
 from tbsg_runtime.library.search import Hit, Request, search, stored_video
+from tbsg_runtime.library.sources import Companions, Scan, Wants
 from tbsg_runtime.scene.graph import SceneGraph
 
 if TYPE_CHECKING:
-    from tbsg_runtime.library.indexer import Outcome
-
-REMOTE_REFRESH_S = 1.0  # Asking an object store for news takes longer than a search.
-MAX_TRIES = 10
-Value = TypeVar("Value")
+    from tbsg_runtime.library.indexer import Indexer, Outcome
 
 
 class Library:
-    """Users get it as `tbsg.Library`, which documents it."""
+    """Videos that are encoded once and searched together. One library can be shared between threads.
 
-    _retriever_type: type[Retriever] = Retriever
+        with Library("library", "zero-shot", create=True) as library:
+            library.index("videos")
+        with Library("library") as library:
+            hits = library.search("person opens the door", top_k=10)
+
+    `location` is a folder or an object-store URI. The library remembers its bundle, so name one only to `create` the
+    library, if the bundle has moved, or to `switch` the library to another model of the same encoder. A bare
+    "zero-shot" is for `backbone`, or else for the library's encoder, or else for that of the first `features` files.
+    `backend`, `precision` and `threads` are as for `Retriever`. Each search sees what other processes have indexed.
+    """
 
     def __init__(
         self,
@@ -42,50 +49,35 @@ class Library:
         threads: int | None = None,
         *,
         create: bool = False,
+        switch: bool = False,
+        backbone: str | None = None,
+        features: Iterable[Path] = (),
     ) -> None:
         with needing("server", "A library"):
             import numkong  # noqa: F401
 
-            from tbsg_runtime.library.store import About, Store
+            from tbsg_runtime.library.opening import choose_bundle
+            from tbsg_runtime.library.store import Store
 
-        if create and bundle is None:
-            raise TbsgError("A new library needs a bundle.")
-        self.location, self._lock = str(location), threading.Lock()
-        self._catalogue: Catalogue | None = None
-        self._checked = (0, 0.0)
-        if not create:
-            self.store = Store(location)
-        self.retriever = self._retriever_type(bundle or self._recorded_bundle(), backend, precision, threads)
+        if (create or switch) and bundle is None:
+            raise TbsgError("A new library needs a bundle." if create else "Name the bundle to switch to.")
+        self.location, self.store = str(location), Store(location, may_be_new=create)
+        self._open_model = lambda name: Retriever(name, backend, precision, threads)
+        self._any_encoder = create and not backbone and str(bundle) == ZERO_SHOT and is_built_in(ZERO_SHOT)
+        self._reader: Reader | None = None
+        self._name = choose_bundle(self.store, bundle, backbone, features, switch)
+        self._use_model(switch, record=create)
+
+    def _use_model(self, switch: bool, record: bool) -> None:
+        from tbsg_runtime.library.opening import align
+
+        self.retriever = self._open_model(self._name)
         try:
-            if create:
-                about = About.of(model_identity(self.retriever.bundle), bundle or "", location)
-                self.store = Store(location, about)
-            self._check_model(self.retriever.bundle)
-            if create:
-                self.store.record_bundle(about)
+            align(self.store, self.retriever, self._name, switch, record)
         except BaseException:
             self.close()
             raise
-
-    def _recorded_bundle(self) -> Path | str:
-        places = self.store.about.bundles
-        if self.store.about.built_in:
-            return places[0]
-        found = [path for place in places if ((path := Path(self.store.folder or "", place)) / MANIFEST).is_file()]
-        if not found:
-            raise TbsgError(
-                f"The library {self.location} was made with the bundle {places[-1]}, which is not there now. "
-                "Name its new place, or a new export of the same run, with --bundle."
-            )
-        same = (path for path in found if model_identity(Bundle(path)) == self.store.about.model)
-        return Path(os.path.normpath(next(same, found[0])))
-
-    def _check_model(self, bundle: Bundle) -> None:
-        if model_identity(bundle) != self.store.about.model:
-            raise TbsgError(
-                f"The library {self.location} holds encodings from another model than the one now in {bundle.folder}. "
-                f"It was made with {self.store.about.bundles[-1]}. Use an export of that run, or index a new library."
-            )
+        self._reader = Reader(self.store, self.retriever.bundle)
 
     def search(self, query: str, top_k: int = 10, min_score: float = 0.0, shortlist: int | None = None) -> list[Hit]:
         """The moments that best match a sentence, best first. A longer `shortlist` is slower and misses less."""
@@ -95,7 +87,7 @@ class Library:
         """Several searches together. Each window is read once, and all are decoded at once."""
         for request in requests:
             self.check(request)
-        return self._reading(lambda catalogue: search(self.retriever, catalogue, requests, clock or Stopwatch()))
+        return self._read(lambda catalogue: search(self.retriever, catalogue, requests, clock or Stopwatch()))
 
     def check(self, request: Request) -> None:
         check_request(request.top_k, request.min_score)
@@ -111,20 +103,29 @@ class Library:
         """One of `videos`, ready for `retriever.find`."""
 
         def read(catalogue: Catalogue) -> EncodedVideo:
-            parts = stored_video(self.retriever, catalogue, self._rows(catalogue, video))
+            parts = stored_video(self.retriever, catalogue, catalogue.rows[self._entry(catalogue, video).id])
             return replace(parts[0], windows=[x.windows[0] for x in parts], tensors=[x.tensors[0] for x in parts])
 
-        return self._reading(read)
+        return self._read(read)
+
+    def features(self, video: Path | str) -> FeatureFile:
+        """The rows of one of `videos`, which the `encode` of any model of the same encoder takes."""
+
+        def read(catalogue: Catalogue) -> FeatureFile:
+            if not (entry := self._entry(catalogue, video)).footage.row_count:
+                raise TbsgError(f"{video} was indexed by a release that kept no rows. Index its folder again.")
+            return catalogue.archive.features(entry)
+
+        return self._read(read)
 
     def graph(self, video: Path | str) -> SceneGraph | None:
         """The scene graph of one of `videos`, without its visual features."""
-        stored = self._reading(lambda each: each.take(self._rows(each, video)[:1], ["graph"])["graph"][0].as_py())
-        return SceneGraph.from_bytes(stored) if stored else None
+        return self._read(lambda each: each.shown_graph(each.rows[self._entry(each, video).id][0]))
 
-    def _rows(self, catalogue: Catalogue, video: Path | str) -> list[int]:
-        if not (rows := catalogue.rows.get(video_id(video))):
+    def _entry(self, catalogue: Catalogue, video: Path | str) -> Entry:
+        if not (entry := catalogue.entries.get(self.store.video_id(video))):
             raise TbsgError(f"{video} is not in the library {self.location}.")
-        return rows
+        return entry
 
     def index(
         self,
@@ -134,58 +135,72 @@ class Library:
         graphs: Path | str | None = None,
         videos: Path | str | None = None,
         durations_s: Mapping[str, float] | None = None,
+        purge: bool = False,
     ) -> "Outcome":
-        """Bring the library up to date with a folder of videos or features. One that fails does not stop the others."""
-        from tbsg_runtime.io.video.frames import is_video
-        from tbsg_runtime.library.indexer import Indexer
-        from tbsg_runtime.library.sources import Companions, scan
+        """Bring the library up to date with a folder of videos or features. One that fails does not stop the others.
 
-        spec, indexer, root = self.retriever.spec, Indexer(self.store, self.retriever), Path(folder).resolve()
-        if not root.is_dir():
+        What it has of videos that have left the folder is kept for their return, unless you `purge` it.
+        """
+        from tbsg_runtime.library.encoding import needs_graph
+
+        if not (root := Path(folder).resolve()).is_dir():
             raise TbsgError(f"{folder} is not a folder.")
+        if self._any_encoder and not self.catalogue().known:
+            self._follow_features(root)
+        indexer, reads_video = self._indexer(), False
+        with suppress(TbsgError):
+            reads_video = bool(self.retriever.row_extractor())
         companions = Companions(streams, graphs, videos, durations_s or {})
-        sources = scan(root, companions, bool(spec.graph and (graphs or not spec.derives_graph)))
-        if not sources:  # A disk that is not mounted looks the same, so nothing is removed.
+        wants = Wants(needs_graph(self.retriever), reads_video)
+        if not (sources := Scan(root, self.store.folder, companions, wants, indexer.checksums).sources()):
+            # A disk that is not mounted looks the same, so nothing is removed.
             remedy = " To take its videos out of the library, pass --forget." * bool(indexer.under(root))
             raise TbsgError(f"There are no videos or feature files in {folder}.{remedy}")
-        if all(is_video(source.files[0]) for source in sources) and spec.rows.backbone != "clip":
+        if all(source.is_raw for source in sources):
             self.retriever.row_extractor()  # If it has none, say so once and not for every video.
-        return indexer.update(sources, root)
+        return indexer.update(sources, root, purge)
+
+    def _follow_features(self, folder: Path) -> None:
+        """An empty library whose encoder nobody chose takes that of the first features that it is given."""
+        if (name := resolve(ZERO_SHOT, features=walk(folder))) not in (self._name, resolve(ZERO_SHOT)):
+            self._name = name
+            self.retriever.close()
+            self._use_model(switch=True, record=True)
 
     def forget(self, folder: Path | str) -> "Outcome":
-        """Take out the videos that were indexed from a folder, which need not exist any more. No file is deleted."""
+        """Take out a folder's videos, or one video, with their rows. It need not exist, and no file is deleted."""
+        indexer, places = self._indexer(), {Path(folder).resolve(), Path(os.path.normpath(Path(folder).absolute()))}
+        entries = [x for x in indexer.known.values() if places & {*_ancestry(x.source), *_ancestry(x.video)}]
+        if not entries:
+            raise TbsgError(f"The library {self.location} has no videos from {Path(folder).resolve()}.")
+        return indexer.forget(entries)
+
+    def _indexer(self) -> "Indexer":
         from tbsg_runtime.library.indexer import Indexer
 
-        return Indexer(self.store, self.retriever).forget(Path(folder).resolve())
+        return Indexer(self.store, self.retriever, self._read)
 
-    def catalogue(self, fresh: bool = False) -> Catalogue:
-        """The newest version. It is read again only when something has been committed."""
-        with self._lock, self.store.reporting():
-            now = (self.store.writes, time.monotonic() // REMOTE_REFRESH_S)
-            if self._catalogue is None or fresh or self.store.folder or now != self._checked:
-                table, self._checked = self.store.latest(), now
-                if self._catalogue is None or table.version != self._catalogue.version:
-                    self._catalogue = Catalogue(table, self._catalogue)
-            return self._catalogue
+    def catalogue(self) -> Catalogue:
+        """The newest version."""
+        return self._read(lambda catalogue: catalogue)
 
-    def _reading(self, work: Callable[[Catalogue], Value]) -> Value:
-        """An indexer that tidies up deletes the version being read. Then the work is done again on the new one."""
-        tried: list[int] = []
-        while True:
-            try:
-                with self.store.reporting():
-                    return work(self.catalogue(fresh=bool(tried)))
-            except TbsgError:
-                tried.append(self.store.latest().version)
-                if len(tried) == MAX_TRIES or tried[-2:-1] == tried[-1:]:
-                    raise
+    @property
+    def _read(self) -> Reader:
+        if self._reader is None:
+            raise TbsgError("This library is closed.")
+        return self._reader
 
     def close(self) -> None:
+        self._reader = None
         self.retriever.close()
-        self._catalogue = None
+        self.store.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _ancestry(path: str) -> list[Path]:
+    return [Path(path), *Path(path).parents]

@@ -10,7 +10,6 @@ import numpy as np
 from tbsg_runtime.core import decoding
 from tbsg_runtime.core.pipeline import EncodedVideo, Moment, Pipeline, Stopwatch
 from tbsg_runtime.library.catalogue import Catalogue
-from tbsg_runtime.library.records import read_tensors
 from tbsg_runtime.library.shortlist import nearest
 from tbsg_runtime.results.occurrences import is_new
 
@@ -41,16 +40,9 @@ class Request(NamedTuple):
 
 def stored_video(pipeline: Pipeline, catalogue: Catalogue, rows: Sequence[int]) -> list[EncodedVideo]:
     """Each row, as a video of that one window."""
-    widths = {name: int(tensor.shape[1]) for name, tensor in pipeline.engine.signatures["video"].outputs.items()}
     return [
-        EncodedVideo(
-            catalogue.durations_s[row],
-            [catalogue.windows[row]],
-            [{**read_tensors(stored.as_buffer(), widths)}],
-            pipeline,
-            None,
-        )
-        for row, stored in zip(rows, catalogue.take(rows, ["tensors"])["tensors"], strict=True)
+        EncodedVideo(catalogue.footage(row).duration_s, [catalogue.windows[row]], [{**tensors}], pipeline, None)
+        for row, tensors in zip(rows, catalogue.tensors(rows), strict=True)
     ]
 
 

@@ -13,11 +13,13 @@ from tbsg_runtime.base import defaults
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.base.limits import MAX_TOP_K
 from tbsg_runtime.core.pipeline import Stopwatch
+from tbsg_runtime.io.folders import is_there
 from tbsg_runtime.io.storage import digest
-from tbsg_runtime.io.video.frames import Frames, is_video
+from tbsg_runtime.io.video.frames import Frames
+from tbsg_runtime.io.video.kinds import is_video
 from tbsg_runtime.library.catalogue import Catalogue
 from tbsg_runtime.library.library import Library
-from tbsg_runtime.library.records import Entry, video_id
+from tbsg_runtime.library.records import Entry
 from tbsg_runtime.library.search import Hit, Request
 from tbsg_runtime.results.occurrences import active_triplets, as_json, occurrences, timeline
 from tbsg_runtime.results.report import thumbnail
@@ -45,7 +47,7 @@ class Video(BaseModel):
     id: str
     video: str
     name: str
-    annotation_id: str  # what `tbsg extract` and `tbsg train` call it
+    annotation_id: str  # its identity, by which annotations name it
     duration_s: float
     playable: bool
 
@@ -56,7 +58,7 @@ class Triplet(BaseModel):
 
 
 def _playable(entry: Entry) -> bool:
-    return is_video(entry.video) and Path(entry.video).is_file()
+    return is_video(entry.video) and is_there(entry.video)
 
 
 def _describe(catalogue: Catalogue, entry: Entry) -> Video:
@@ -64,8 +66,8 @@ def _describe(catalogue: Catalogue, entry: Entry) -> Video:
         id=entry.id,
         video=entry.video,
         name=Path(entry.video).name,
-        annotation_id=Path(entry.source).stem,
-        duration_s=catalogue.durations_s[catalogue.rows[entry.id][0]],
+        annotation_id=catalogue.annotation_id(entry),
+        duration_s=entry.footage.duration_s,
         playable=_playable(entry),
     )
 
@@ -112,7 +114,8 @@ def _add_search(service: Service, library: Library) -> None:
     async def search(query: Sentence, top_k: TopK = 10, min_score: MinScore = 0.0) -> Response:
         """The moments in the whole library that best match a sentence, best first."""
         library.check(request := Request(query, top_k, min_score))
-        return JSONResponse([{**hit.as_json(query), "id": video_id(hit.video)} for hit in await lane.submit(request)])
+        hits = await lane.submit(request)
+        return JSONResponse([{**hit.as_json(query), "id": library.store.video_id(hit.video)} for hit in hits])
 
 
 def _add_videos(service: Service, library: Library) -> None:

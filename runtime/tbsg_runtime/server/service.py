@@ -16,6 +16,7 @@ from pydantic import BaseModel
 
 from tbsg_runtime.base.errors import TbsgError, explain
 from tbsg_runtime.bundles.retriever import Retriever
+from tbsg_runtime.library.records import StoreError
 from tbsg_runtime.server.guard import Guard
 from tbsg_runtime.server.lane import Lane
 from tbsg_runtime.server.metrics import Metrics, Timed
@@ -88,17 +89,18 @@ async def _refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         return JSONResponse({"detail": f"{first['loc'][-1]}: {first['msg']}."}, 422)
-    return JSONResponse({"detail": explain(error)}, 422 if isinstance(error, TbsgError) else 503)
+    is_the_requests = isinstance(error, TbsgError) and not isinstance(error, StoreError)
+    return JSONResponse({"detail": explain(error)}, 422 if is_the_requests else 503)
 
 
-def file_name(upload: UploadFile, suffixes: tuple[str, ...]) -> str:
+def file_name(upload: UploadFile, suffixes: tuple[str, ...] = ()) -> str:
     """The last part of the name that the client gave, if it is one that a folder can hold."""
     name = (upload.filename or "").replace("\\", "/").rpartition("/")[2].strip()
     if name.startswith(".") or ":" in name[:2] or min(name, default="") < " " or len(name.encode()) > MAX_NAME_BYTES:
         raise TbsgError(
             f"A file needs a name of up to {MAX_NAME_BYTES} bytes, with no control character or leading dot."
         )
-    if Path(name).suffix.lower() not in suffixes:
+    if suffixes and Path(name).suffix.lower() not in suffixes:
         raise TbsgError(f"{name} is not a kind of file that is taken here: {', '.join(suffixes)}.")
     return name
 

@@ -26,7 +26,9 @@ class Settings:
     read_only: bool = False
 
     def __post_init__(self) -> None:
-        if self.token is not None and not (self.token and all("!" <= letter <= "~" for letter in self.token)):
+        if self.token == "":
+            raise TbsgError("The token is empty. Give TBSG_TOKEN or --token a long secret, or leave both unset.")
+        if self.token and not all("!" <= letter <= "~" for letter in self.token):
             raise TbsgError("A token travels in a header, so it takes ASCII letters, digits and signs, and no spaces.")
         if not (self.token or is_loopback(self.host)):
             raise TbsgError(

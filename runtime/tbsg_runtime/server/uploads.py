@@ -15,9 +15,8 @@ from tbsg_runtime.base.console import log, watcher
 from tbsg_runtime.base.errors import TbsgError, explain
 from tbsg_runtime.io import features
 from tbsg_runtime.io.storage import atomic_folder
-from tbsg_runtime.io.video import frames
+from tbsg_runtime.io.video.kinds import is_video
 from tbsg_runtime.library.library import Library
-from tbsg_runtime.library.records import video_id
 from tbsg_runtime.scene.graph import SUFFIX as GRAPH_SUFFIX
 from tbsg_runtime.server.lane import busy, one_by_one
 from tbsg_runtime.server.service import Service, file_name, save
@@ -49,11 +48,11 @@ def add_uploads(service: Service, library: Library, folder: Path) -> None:
             faults = [explain(error) or "The server failed. Its log says why."]
             log.error("%s", faults[0], exc_info=explain(error) is None)
         if faults:
-            if is_new and video_id(path) not in library.catalogue(fresh=True).entries:
+            if is_new and library.store.video_id(path) not in library.catalogue().known:
                 shutil.rmtree(path.parent, ignore_errors=True)
             job.error, job.state = faults[0].replace(f"{path.parent}{os.sep}", ""), "failed"
         else:
-            job.id, job.progress, job.state = video_id(path), 1.0, "done"
+            job.id, job.progress, job.state = library.store.video_id(path), 1.0, "done"
 
     def place(name: str, files: list[UploadFile]) -> Path:
         """The same upload always goes to the same place, and no other does, so nothing is ever overwritten."""
@@ -65,9 +64,11 @@ def add_uploads(service: Service, library: Library, folder: Path) -> None:
     def store(path: Path, files: list[UploadFile]) -> bool:
         if path.is_file():
             return False
-        with atomic_folder(path.parent, overwrite=False) as scratch:
+        with atomic_folder(path.parent) as scratch:
             for each, name in zip(files, (path.name, path.stem + GRAPH_SUFFIX), strict=False):
                 save(each, scratch / name)
+            if not (path.suffix.lower() in features.SUFFIXES or is_video(scratch / path.name)):
+                raise TbsgError(f"{path.name} is neither a video nor a file of features.")
         return True
 
     @service.app.post("/videos", status_code=202)
@@ -76,7 +77,7 @@ def add_uploads(service: Service, library: Library, folder: Path) -> None:
         graph: Annotated[UploadFile | None, File(description="Its scene graph, if the model needs one.")] = None,
     ) -> Job:
         """Add a video to the library. Follow its progress at `/jobs/{job}`."""
-        name, files = file_name(file, (*frames.SUFFIXES, *features.SUFFIXES)), [file, *filter(None, [graph])]
+        name, files = file_name(file), [file, *filter(None, [graph])]
         path = await run_in_threadpool(place, name, files)
         if path in pending:
             return pending[path]
