@@ -17,6 +17,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 from tbsg import Library, Retriever
+from tbsg.data.survey import DataFiles, open_dataset
 from tbsg_runtime.bench.http import Client
 from tbsg_runtime.io.video.frames import Frames
 from tests.helpers import write_sample
@@ -153,6 +154,46 @@ def test_uploads(serve, library, tmp_path):
         assert client.request("POST", "/videos", {"file": (name, first)}).status == 422
     assert [path.name for path in folder.rglob("*") if path.is_file()] == ["up.mp4"] * 2 and len(library.videos) == 4
     assert serve(library, read_only=True).request("POST", "/videos", {"file": ("a.mp4", first)}).status == 405
+
+
+def test_uploads_move_with_their_library_and_marks_tell_namesakes_apart(serve, library, tmp_path, tbsg):
+    client = serve(library)
+    files = [write_scenes(tmp_path / "new.mp4", seconds).read_bytes() for seconds in (2, 3)]
+    ids = [upload(client, "IMG_0001.unusual", data)["id"] for data in files]
+    Path(library.location).rename("moved")
+    with Library("moved", backend="cpu") as moved:
+        client = serve(moved)
+        assert [get(client, f"/videos/{id}/file").data for id in ids] == files
+        assert upload(client, "IMG_0001.unusual", files[0])["id"] == ids[0] and len(moved.videos) == 4
+        names = [client.json("GET", f"/videos/{id}")["annotation_id"] for id in ids]
+    tbsg("extract", "moved/uploads", "--out=out")
+    Path("marks.txt").write_text("".join(f"{name} 0 1##a door\n" for name in names))
+    backbone = moved.retriever.spec.rows.backbone
+    data = open_dataset(DataFiles(annotations=["marks.txt"], features=["out"], backbone=backbone))
+    assert [data.videos[name].rows for name in names] == [2, 3]
+
+
+def test_a_version_that_an_indexer_deletes_is_not_the_clients_fault(serve, library, monkeypatch):
+    client, failures = serve(library), []
+    video, database = client.json("GET", "/videos")[0]["id"], type(library.store._database)
+    open_table = database.open_table
+
+    def tidied_away(*arguments):
+        if failures:
+            raise RuntimeError(failures.pop())
+        return open_table(*arguments)
+
+    monkeypatch.setattr(database, "open_table", tidied_away)
+    for path in ("/about", "/videos", f"/videos/{video}/find", "/search"):
+        for count, status in ((3, 200), (99, 503)):
+            failures[:] = ["lance error: Not found"] * count
+            assert client.request("GET", path, QUERY).status == status
+
+
+def test_an_empty_token_is_refused(tbsg, monkeypatch):
+    monkeypatch.setenv("TBSG_TOKEN", "")
+    status, _, err = tbsg("serve", "library", "--port=0")
+    assert status == 1 and "token is empty" in err
 
 
 @pytest.mark.parametrize("declared", [True, False])

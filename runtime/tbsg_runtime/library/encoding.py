@@ -86,11 +86,11 @@ def _check_switch(store: Store, retriever: Retriever, entries: list[Entry]) -> N
             f"videos, such as {bare[0]}. Index their folders again with its own bundle first, with --purge if "
             "some are gone for good."
         )
-    if entries and store.about.rows:
-        stored = store.about.rows
-        if retriever.spec.origin == "training-free":  # It takes each video's own time base.
-            stored = stored.model_copy(update={"time": retriever.spec.rows.time})
-        check_rows(stored, retriever.spec.rows, f"The library {store.location}")
+    wanted, stored = retriever.spec.rows, store.about.rows
+    assert stored
+    for time_base in {entry.footage.time for entry in entries}:
+        taken = wanted.time if retriever.spec.origin == "training-free" else time_base  # That model takes any.
+        check_rows(stored.model_copy(update={"time": taken}), wanted, f"The library {store.location}")
     if needs_graph(retriever) and (bare := [x.video for x in entries if x.present and not x.footage.has_graph]):
         raise TbsgError(
             f"This model takes scene graphs, and the library {store.location} has none for {len(bare):,} videos, "

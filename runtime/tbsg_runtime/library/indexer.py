@@ -10,7 +10,7 @@ from pathlib import Path
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError, explain
 from tbsg_runtime.bundles.retriever import Retriever
-from tbsg_runtime.io.folders import SYSTEM_FOLDERS, is_there
+from tbsg_runtime.io.folders import is_there
 from tbsg_runtime.io.video.frames import Frames
 from tbsg_runtime.library.catalogue import Reader
 from tbsg_runtime.library.encoding import Batch, encode, encode_kept, needs_graph
@@ -77,8 +77,10 @@ class Indexer:
             if not is_there(entry.source):
                 gone.append(entry)
             elif _is_under(entry.source, folder):
-                parts = Path(entry.source).relative_to(folder).parts
-                gone += [entry] * bool(alias or SYSTEM_FOLDERS.intersection(map(str.lower, parts)))
+                # Hidden folders and the library's own are not looked into, so their videos were indexed apart.
+                is_hidden = any(part.startswith(".") for part in Path(entry.source).relative_to(folder).parts)
+                if alias or not (is_hidden or self.store.kept_as(entry.source) != entry.source):
+                    gone.append(entry)
             elif alias in sources and entry.present and not sources[alias].is_paired:
                 del sources[alias]
                 self.outcome.counts["unchanged"] += 1
