@@ -40,7 +40,7 @@ def serve_bench(
     from tbsg_runtime.base.extras import needing
     from tbsg_runtime.bench import render
     from tbsg_runtime.bench.measure import Options, measure
-    from tbsg_runtime.bundles.built_in import locate
+    from tbsg_runtime.bundles.built_in import resolve
     from tbsg_runtime.bundles.bundle import newest_bundle
     from tbsg_runtime.bundles.retriever import TimingRetriever
 
@@ -59,7 +59,8 @@ def serve_bench(
             render.check_picture(plot)
         if baseline:
             from tbsg_export.baseline import rivals
-        with TimingRetriever(locate(bundle or newest_bundle()), backend, precision, threads) as retriever:
+        named = resolve(bundle or newest_bundle(), features=options.features)
+        with TimingRetriever(named, backend, precision, threads) as retriever:
             result = measure(retriever, options, rivals(retriever) if baseline else None)
         print(json.dumps(result) if as_json else render.text(result))
         if plot:

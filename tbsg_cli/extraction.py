@@ -6,29 +6,42 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from tbsg_cli.options import Overwrite
+from tbsg_cli.options import Overwrite, Precision
 
 
 def extract(
     videos: Annotated[list[Path], Argument(metavar="VIDEO_OR_FOLDER...")],
     out: Annotated[Path, Option(metavar="DIR", help="Give it to train as --features and --graphs.")],
-    backbone: Literal["clip", "vgg"] = "clip",
+    backbone: Annotated[
+        str | None,
+        Option(metavar="NAME", help="siglip2, clip, open_clip's NAME/TAG or vgg. [default: as in --out, or siglip2]"),
+    ] = None,
     step: Annotated[float, Option(metavar="SECONDS", help="Time between rows.")] = 1.0,
     graph: Annotated[
         Literal["none", "clip", "detector"] | None, Option(help="[default: clip, or none for vgg]")
     ] = None,
     words: Annotated[Path | None, Option(metavar="FILE", help="For the detector. [default: Action Genome's]")] = None,
     fps: Annotated[float | None, Option(help="Frames a second for the detector. [default: 1]")] = None,
+    precision: Precision = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over a Ray cluster.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace files that extract did not write.")] = False,
 ) -> None:
     """Write features and scene graphs for videos. Those already done are skipped."""
-    from tbsg.extraction.extract import extract
-    from tbsg.extraction.settings import from_options
+    from tbsg.extraction.api import extract
 
-    states = [
-        each.state for each in extract(videos, out, from_options(backbone, step, graph, words, fps), overwrite, ray)
-    ]
+    outcomes = extract(
+        videos,
+        out,
+        backbone=backbone,
+        step_s=step,
+        graph=graph,
+        words=words,
+        fps=fps,
+        precision=precision,
+        ray=ray,
+        overwrite=overwrite,
+    )
+    states = [each.state for each in outcomes]
     print(", ".join(f"{states.count(state)} {state}" for state in ("extracted", "skipped", "failed")))
     raise typer.Exit(int("failed" in states))
 

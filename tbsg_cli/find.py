@@ -2,17 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tbsg_cli.options import AsJson, Backend, MinScore, Precision
+from tbsg_cli.options import AsJson, Backbone, Backend, MinScore, Precision
 from tbsg_runtime.base import defaults
 from tbsg_runtime.base.limits import MAX_TOP_K
 
 
 def find(
-    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="A folder, or zero-shot for the training-free model.")],
+    bundle: Annotated[
+        Path, Argument(metavar="BUNDLE", help="A folder, or zero-shot[:BACKBONE], which needs no training.")
+    ],
     video: Annotated[Path, Argument(metavar="VIDEO_OR_FEATURES")],
     sentences: Annotated[list[str], Argument(metavar="SENTENCE...")],
     top_k: Annotated[int, Option(min=1, max=MAX_TOP_K, help="The most moments for each sentence.")] = 5,
@@ -20,15 +22,19 @@ def find(
     graph: Annotated[Path | None, Option(metavar="FILE", help="The video's scene graph, if you have it.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write a page that shows why.")] = None,
     clips: Annotated[Path | None, Option(metavar="DIR", help="Cut the moments out.")] = None,
+    backbone: Backbone = None,
     backend: Backend = "auto",
     precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
     """Find each occurrence of what the sentences describe."""
     from tbsg import Retriever
+    from tbsg_runtime.bundles.built_in import resolve
     from tbsg_runtime.results.find import find
     from tbsg_runtime.results.occurrences import render
 
-    with Retriever(bundle, backend, precision) as retriever:
-        found = find(retriever, video, sentences, top_k, min_score, graph, report, clips)
-    print(json.dumps(found) if as_json else render(found, "query"))
+    def show(found: list[dict[str, Any]]) -> None:
+        print(json.dumps(found) if as_json else render(found, "query"), flush=True)
+
+    with Retriever(resolve(bundle, backbone, features=[video]), backend, precision, backbone=backbone) as retriever:
+        find(retriever, video, sentences, top_k, min_score, graph, report, clips, show)

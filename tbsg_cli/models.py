@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -73,12 +73,16 @@ def train(
 
 
 def export(
-    run: Annotated[Path | None, Argument(metavar="[RUN]", help="[default: the newest run]")] = None,
+    run: Annotated[Path | None, Argument(metavar="[RUN]", help="Or zero-shot. [default: the newest run]")] = None,
     untrained: Annotated[Literal["fast", "paper"] | None, Option(help="Random weights, for sizing hardware.")] = None,
     settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="With --untrained.")] = None,
     fp16: Annotated[bool, Option("--fp16", help="Add FP16, the fastest on a GPU.")] = False,
     int8: Annotated[bool, Option("--int8", help="Add INT8, the fastest on a CPU.")] = False,
+    only: Annotated[
+        Literal["fp32", "fp16", "int8", "int8-cpu"] | None, Option(help="Write just this form, without FP32.")
+    ] = None,
     tensorrt: Annotated[bool | None, Option(help="Require or skip engines. [default: built if installed]")] = None,
+    backbone: Backbone = None,
     annotations: Annotations = None,
     features: Features = None,
     graphs: Graphs = None,
@@ -87,20 +91,24 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a bundle of ONNX graphs, checked against PyTorch. Data options replace the run's own for calibration."""
-    from tbsg_export import assemble, precision_report
-    from tbsg_export.source import open_source
-    from tbsg_runtime.base.console import log
-    from tbsg_runtime.bundles.bundle import DEFAULT_PARENT, MANIFEST
-    from tbsg_runtime.io.storage import check_free, reserved
+    from tbsg_export.api import export
 
-    files = data_files(annotations, features, None, graphs, durations, None, None)
-    if out:
-        check_free(out, MANIFEST, "bundle", overwrite)
-    source = open_source(run, untrained, settings or [])
-    precisions: list[Any] = ["fp16"] * fp16 + ["int8"] * int8
-    with reserved(out, DEFAULT_PARENT, source.model.config.preset) as folder:
-        report = assemble.export(source, folder, precisions, files, tensorrt, overwrite)
-    log.info("%s", precision_report.render(report["precisions"]))
+    folder = export(
+        run,
+        out,
+        fp16=fp16,
+        int8=int8,
+        only=only,
+        tensorrt=tensorrt,
+        backbone=backbone,
+        untrained=untrained,
+        settings=settings or (),
+        annotations=annotations or (),
+        features=features or (),
+        graphs=graphs,
+        durations=durations,
+        overwrite=overwrite,
+    )
     print(folder)
 
 

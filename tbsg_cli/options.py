@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -18,8 +18,14 @@ Annotations = Annotated[
 Features = Annotated[
     list[Path] | None, Option(metavar="DIR", help="A file per video, or one HDF5 file. Repeat it to join streams.")
 ]
-Backbone = Annotated[Literal["clip", "vgg", "i3d", "sf-clip"] | None, Option(help="What made the features.")]
-Graphs = Annotated[Path | None, Option(metavar="DIR", help="One scene graph per video. CLIP rows need none.")]
+Backbone = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="siglip2, clip, open_clip's NAME/TAG, vgg, i3d or sf-clip. [default: what the files say]",
+    ),
+]
+Graphs = Annotated[Path | None, Option(metavar="DIR", help="One scene graph per video. An encoder's rows need none.")]
 Durations = Annotated[Path | None, Option(metavar="CSV", help="Columns id and length, in seconds.")]
 Step = Annotated[float | None, Option(metavar="SECONDS", min=1e-3, help="Time between rows.")]
 Offset = Annotated[float | None, Option(metavar="SECONDS", help="Time of the first row's centre.")]
@@ -38,7 +44,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 def data_files(
     annotations: list[Path] | None,
     features: list[Path] | None,
-    backbone: Any,
+    backbone: str | None,
     graphs: Path | None,
     durations: Path | None,
     step: float | None,

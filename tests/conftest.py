@@ -46,16 +46,13 @@ def bundle(bundles):
 
 @pytest.fixture(scope="session")
 def zero_shot(offline):
-    """The built-in bundle, in its place in the cache, with small random towers in place of CLIP."""
-    from tbsg.config import TRAINING_FREE
-    from tbsg_export.assemble import export
-    from tbsg_export.source import Source
-    from tbsg_runtime.bundles.built_in import VERSION
-    from tbsg_runtime.io.storage import cache_folder
+    """The built-in bundle, with small random towers in place of SigLIP 2."""
+    return helpers.random_zero_shot("siglip2")
 
-    folder = cache_folder() / f"zero-shot-{VERSION}"
-    export(Source.zero_shot(TRAINING_FREE.with_settings(helpers.WIDE_TEXT)), folder, tensorrt=False)
-    return folder
+
+@pytest.fixture(scope="session")
+def zero_shot_clip(offline):
+    return helpers.random_zero_shot("clip")
 
 
 @pytest.fixture(scope="session")

@@ -40,6 +40,21 @@ def train_on_sample(folder, config, data=None):
     return run
 
 
+def random_zero_shot(backbone):
+    """A built-in bundle with small random towers. One in FP32 takes the place of every form in the cache."""
+    from tbsg.config import TRAINING_FREE
+    from tbsg_export.assemble import export
+    from tbsg_export.source import Source
+    from tbsg_runtime.bundles.built_in import cached_folder
+    from tbsg_runtime.core.encoder import BUILT_IN
+
+    config = TRAINING_FREE.with_settings(WIDE_TEXT if backbone == "clip" else TEXT)
+    export(Source.zero_shot(config, BUILT_IN[backbone]), folder := cached_folder(backbone, "fp32"), tensorrt=False)
+    for form in ("fp16", "int8-cpu"):
+        cached_folder(backbone, form).symlink_to(folder)
+    return folder
+
+
 def untrained(config, features=None):
     """A model with seeded random weights on narrow inputs, as a source for export."""
     import torch

@@ -9,17 +9,13 @@ from pathlib import Path
 import pytest
 
 from tbsg import SceneGraph
-from tbsg.config import TRAINING_FREE
 from tbsg.training.run import Run
-from tbsg_export.assemble import export
-from tbsg_export.source import Source
-from tbsg_runtime.bundles.built_in import VERSION
 from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.io.features import read_features
 from tbsg_runtime.io.storage import atomic_file, atomic_folder, remove_leftovers
 from tbsg_runtime.io.video.cut import cut
 from tbsg_runtime.io.video.frames import Frames
-from tests import children
+from tests import children, helpers
 from tests.children import command, in_child
 from tests.helpers import as_options, write_data
 from tests.videos import write_scenes
@@ -152,8 +148,7 @@ def test_export(runs, bundle):
 
 def test_extract(tmp_path, monkeypatch):
     monkeypatch.setenv("TBSG_CACHE", str(tmp_path / "cache"))
-    config = TRAINING_FREE.with_settings(["text.encoder=random", "text.random_layers=1"])
-    export(Source.zero_shot(config), tmp_path / f"cache/zero-shot-{VERSION}", tensorrt=False)
+    helpers.random_zero_shot("siglip2")
     extract = ["extract", *(write_scenes(Path(f"{name}.mp4"), 4) for name in "ab"), "--out=out"]
 
     def lengths():

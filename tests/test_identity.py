@@ -30,7 +30,7 @@ def lengths(*names, features="out"):
     Path("a.jsonl").write_text(
         "".join(json.dumps({"vid": name, "query": "x", "relevant_windows": [[0, 1]]}) + "\n" for name in names)
     )
-    data = open_dataset(DataFiles(annotations=[Path("a.jsonl")], features=[Path(features)], backbone="clip", step_s=1))
+    data = open_dataset(DataFiles(annotations=[Path("a.jsonl")], features=[Path(features)], step_s=1))
     return [data.videos[query.video].rows for query in data.queries], len(data.videos)
 
 
@@ -94,7 +94,7 @@ def test_a_mark_does_not_train_on_a_video_that_has_changed(tbsg):
 def test_other_tools_features_are_found_by_their_own_paths():
     for name, rows in {"x": 2, "old/x": 3, "a/y": 4, "b/y_rgb": 5, "b/z": 6}.items():
         Path("out", name).parent.mkdir(parents=True, exist_ok=True)
-        np.save(f"out/{name}.npy", np.ones((rows, 512)))
+        np.save(f"out/{name}.npy", np.ones((rows, 768)))
     assert lengths("x", "old/x.mp4", "a/y", "b/y", "z", f"sub/z.mp4@{'0' * 16}") == ([2, 3, 4, 5, 6, 6], 5)
     with pytest.raises(TbsgError, match="more of its path"):
         lengths("y")

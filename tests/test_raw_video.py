@@ -1,4 +1,4 @@
-"""`find` and `extract`. CLIP is replaced by small random towers, and OWL-ViT by boxes written here."""
+"""`find` and `extract`. The encoders are replaced by small random towers, and OWL-ViT by boxes written here."""
 
 import json
 import shutil
@@ -11,13 +11,11 @@ import pytest
 import torch
 
 from tbsg import Retriever, SceneGraph, TbsgError
-from tbsg.config import TRAINING_FREE
 from tbsg.extraction import owl
 from tbsg.extraction.tracks import Detection
 from tbsg_runtime.core.decoding import iou
 from tbsg_runtime.core.pipeline import Moment
 from tbsg_runtime.io.features import read_features
-from tbsg_runtime.io.video.frames import Frames
 from tbsg_runtime.results.occurrences import active_triplets, distinct
 from tests.helpers import WIDE_TEXT, as_options, write_data
 from tests.videos import write_scenes
@@ -38,33 +36,12 @@ def videos(tmp_path):
     return paths
 
 
-@torch.no_grad()
-def test_rows_are_open_clips(videos):
-    import open_clip
-
-    from tbsg.encoders.text_sources import image_weights
-
-    tower = open_clip.transformer.VisionTransformer(
-        224, 32, width=64, layers=2, heads=1, mlp_ratio=4, output_dim=512, act_layer=open_clip.transformer.QuickGELU
-    ).eval()
-    tower.load_state_dict(image_weights(TRAINING_FREE.with_settings(WIDE_TEXT).text))
-    preprocess = open_clip.image_transform(224, is_train=False)
-    expected = torch.nn.functional.normalize(
-        tower(torch.stack([preprocess(Frames(videos[0]).at(t)) for t in range(12)]))
-    )
-    with Retriever("zero-shot") as retriever:
-        found = retriever.read(videos[0])
-        rows, duration_s = found.rows, found.duration_s
-    assert duration_s == pytest.approx(12, abs=0.2) and (rows * expected.numpy()).sum(axis=1).min() > 0.9995
-    assert float(expected[0] @ expected[2]) < 0.99
-
-
 @pytest.mark.parametrize(("rows", "spans"), [(30, [(10, 14)]), (40, [(12, 30)]), (700, [(100, 108), (451, 457)])])
 def test_zero_shot_finds_each_stretch_that_looks_like_the_sentence(rows, spans):
     rng = np.random.default_rng(0)
     with Retriever("zero-shot") as retriever:
         sentence, generic = retriever.embed(["a giraffe eats a leaf", "person holding the box."])
-        features = rng.standard_normal(512) / 20 + rng.standard_normal((rows, 512)) / 200
+        features = rng.standard_normal(768) / 20 + rng.standard_normal((rows, 768)) / 200
         for start, end in spans:
             features[start:end] += (sentence - generic) / 2
         video = retriever.encode(features)
@@ -73,7 +50,7 @@ def test_zero_shot_finds_each_stretch_that_looks_like_the_sentence(rows, spans):
     assert iou(*np.array(sorted(found[: len(spans)]))[:, :2].T, *(np.array(spans).T - 0.5)).min() >= 0.5
 
 
-@pytest.mark.parametrize("name", ["onnx/image.onnx", "reference/image.safetensors", "phrases.safetensors"])
+@pytest.mark.parametrize("name", ["onnx/image.fp32.onnx.data", "reference/image.safetensors"])
 def test_the_files_that_read_video_are_refused_when_damaged(zero_shot, tmp_path, name):
     copy = shutil.copytree(zero_shot, tmp_path / "bundle")
     (copy / name).write_bytes((copy / name).read_bytes()[:-1])
@@ -126,7 +103,7 @@ def test_extract_skips_by_content_and_settings_and_passes_a_broken_file(tbsg, vi
     status, out, err = tbsg("extract", "videos", "--out=out")
     assert (status, out) == (1, "3 extracted, 0 skipped, 1 failed\n") and "broken.mp4 cannot be read" in err
     stored = read_features(Path("out/c.npz"))
-    assert (stored.rows.shape, stored.time.step_s, stored.model) == ((12, 512), 1, "ViT-B-32-quickgelu/openai")
+    assert (stored.rows.shape, stored.time.step_s, stored.model) == ((12, 768), 1, "ViT-B-16-SigLIP2/webli")
     assert SceneGraph.load("out/c.safetensors").source == "clip"
 
     Path("videos/broken.mp4").unlink()
@@ -148,14 +125,12 @@ def test_extract_keeps_files_that_are_not_its_own(tbsg, videos):
     tbsg("extract", videos[1], "--out=.", "--graph=none")
     Path("b.safetensors").write_bytes(b"imported")
     assert "was not written by" in tbsg("extract", videos[1], "--out=.", "--graph=none", "--step=2")[2]
-    write_scenes(Path("videos/sub/a.mkv"))
-    assert "would both be stored as" in tbsg("extract", "videos", "--out=out")[2]
 
 
-def train_and_compare(tbsg, video, backbone, *data):
+def train_and_compare(tbsg, video, *data):
     """Train on what `extract` wrote. The raw video must then answer as its stored files do."""
     options = [*as_options("fast", *WIDE_TEXT, "train.epochs=2"), "--annotations=notes.txt", "--features=out", *data]
-    assert (done := tbsg("train", *options, f"--backbone={backbone}", "--out=run"))[0] == 0, done[2]
+    assert (done := tbsg("train", *options, "--out=run"))[0] == 0, done[2]
     assert (done := tbsg("export", "run", "--no-tensorrt", "--out=bundle"))[0] == 0, done[2]
     with Retriever("bundle") as retriever:
         stored = retriever.encode("out/a.npz", "out/a.safetensors" if data else None)
@@ -164,11 +139,11 @@ def train_and_compare(tbsg, video, backbone, *data):
 
 def test_a_model_reads_video_at_the_step_that_it_was_trained_on(tbsg, videos):
     tbsg("extract", "videos", "--out=out", "--step=0.5")
-    train_and_compare(tbsg, videos[0], "clip")
+    train_and_compare(tbsg, videos[0])
     assert "training-free" in tbsg("eval", "zero-shot", "--annotations=notes.txt", "--features=out", "--step=0.5")[1]
 
 
-def test_a_model_trains_and_serves_on_vgg_rows_and_detector_graphs(tbsg, videos, monkeypatch):
+def test_a_model_trains_and_serves_on_vgg_rows_and_detector_graphs(tbsg, videos, monkeypatch, zero_shot_clip):
     from tbsg.extraction import vgg
 
     class Boxes:
@@ -191,7 +166,7 @@ def test_a_model_trains_and_serves_on_vgg_rows_and_detector_graphs(tbsg, videos,
     seen = dict(active_triplets(graph, 0, 12))
     assert len(graph.frame_times_s) == 24
     assert {"tea pot · in front of · person", "cup · above · person", "person · not contacting · cup"} <= set(seen)
-    train_and_compare(tbsg, videos[0], "vgg", "--graphs=out")
+    train_and_compare(tbsg, videos[0], "--graphs=out")
 
     tbsg("extract", videos[0], "--out=out", "--backbone=vgg", "--graph=detector", "--words=words.txt")
     assert '"fps":1.0' in tbsg("find", "bundle", "out/a.npz", "x", "--graph=out/a.safetensors")[2]

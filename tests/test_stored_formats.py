@@ -46,4 +46,4 @@ def test_a_library_is_searched_and_takes_more(answers):
         np.testing.assert_allclose([hit[1:] for hit in hits], [hit[1:] for hit in answers["search"]], atol=1e-3)
         stored, original = library.graph(library.videos[0]), SceneGraph.load(VIDEO[1])
         np.testing.assert_array_equal(stored.relation_predicate, original.relation_predicate)
-        assert library.index("features").counts["added"] == 3
+        assert library.index("features").counts["renamed"] == 3

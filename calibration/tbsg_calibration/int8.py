@@ -16,7 +16,7 @@ from tbsg_runtime.bundles.reference import Case, deviation
 from tbsg_runtime.core.pipeline import Pipeline
 
 NARROWEST = 128  # a layer with fewer inputs or outputs is quicker in FP32 than its input is to quantise
-ERROR_BUDGET = 0.03  # for the text encoder, and again for the rest: the layers' errors, added in quadrature
+ERROR_BUDGET = 0.03  # the layers' errors, added in quadrature
 FLOAT_SHARE = 0.15  # at most this share of the weights is kept in floating point for being fragile
 PROBE_SENTENCES = 12
 
@@ -39,14 +39,16 @@ class LayerReport:
 
 
 def quantise(graphs: Graphs, serve: Callable[[Graphs], Pipeline], sample: Sample) -> tuple[Graphs, list[LayerReport]]:
-    """An INT8 copy of the graphs, and what was decided for each large layer."""
-    graphs = copy.deepcopy(graphs)
+    """An INT8 copy of the model's graphs, and what was decided for each large layer."""
+    graphs = Graphs(copy.deepcopy(graphs.model), graphs.text)
     pipeline = serve(graphs)
     layers = {
         name: layer
-        for name, layer in graphs.named_modules()
+        for name, layer in graphs.model.named_modules(prefix="model")
         if isinstance(layer, Dense) and min(layer.weight.shape) >= NARROWEST
     }
+    if not layers:
+        return graphs, []
     observers = _observe(pipeline, layers, sample)
     replacements = {
         name: quantise_layer(layers[name], observers[name])
@@ -58,26 +60,17 @@ def quantise(graphs: Graphs, serve: Callable[[Graphs], Pipeline], sample: Sample
     embeddings, case = pipeline.embed(sentences), sample.probe
     expected = case.answer(pipeline, embeddings)
 
-    def text_error() -> float:
-        return float(np.linalg.norm(pipeline.embed(sentences) - embeddings) / np.linalg.norm(embeddings))
-
-    def model_error() -> float:
-        return deviation(case.answer(pipeline, embeddings), expected)
-
-    reports = []
-    for part, error in (("text.", text_error), ("model.", model_error)):
-        sensitivity = {}
-        for name in progress([name for name in replacements if name.startswith(part)], "Measuring sensitivity"):
-            graphs.set_submodule(name, replacements[name])
-            sensitivity[name] = error()
-            graphs.set_submodule(name, layers[name])
-        sizes = {name: layers[name].weight.numel() for name in sensitivity}
-        fragile = most_fragile(sensitivity, sizes)
-        reports += [LayerReport(name, sizes[name], value, name not in fragile) for name, value in sensitivity.items()]
+    sensitivity = {}
+    for name in progress(list(replacements), "Measuring sensitivity"):
+        graphs.set_submodule(name, replacements[name])
+        sensitivity[name] = deviation(case.answer(pipeline, embeddings), expected)
+        graphs.set_submodule(name, layers[name])
+    sizes = {name: layers[name].weight.numel() for name in sensitivity}
+    fragile = most_fragile(sensitivity, sizes)
+    reports = [LayerReport(name, sizes[name], value, name not in fragile) for name, value in sensitivity.items()]
     for report in reports:
         if report.int8:
             graphs.set_submodule(report.name, replacements[report.name])
-    graphs.text.table.data = graphs.text.table.data.half()  # It is only gathered from, so INT8 would gain no speed.
     return graphs, reports
 
 

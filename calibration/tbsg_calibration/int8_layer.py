@@ -12,6 +12,15 @@ KEPT_ROWS = 1024
 SMOOTHING_MUST_GAIN = 1.25  # to pay for its extra pass over the input
 
 
+def weight_scales(weight: Tensor) -> Tensor:
+    """For each output of [inputs, outputs].
+
+    An x86 CPU without VNNI adds each two products in 16 bits, and saturates. So a pair's sum must fit too.
+    """
+    pairs = weight[:-1:2] + weight[1::2]
+    return torch.maximum(weight.abs().amax(0), pairs.abs().amax(0)).clamp(min=1e-12) / LEVELS
+
+
 class Observer:
     """A forward pre-hook that keeps each input channel's largest size, and a sample of rows. Padding is skipped."""
 
@@ -81,9 +90,7 @@ class Int8Dense(nn.Module):
         if strength is not None:
             size = largest**strength / weight.abs().amax(1).clamp(min=1e-8) ** (1 - strength)
         smoothed = weight * size[:, None]
-        # An x86 CPU without VNNI adds each two products in 16 bits, and saturates. So a pair's sum must fit too.
-        pairs = smoothed[:-1:2] + smoothed[1::2]
-        weight_scale = torch.cat([smoothed, pairs]).abs().amax(0).clamp(min=1e-12) / LEVELS
+        weight_scale = weight_scales(smoothed)
         self.register_buffer("smoothing", None if strength is None else 1 / size)
         self.register_buffer("input_scale", (largest / size).max() / LEVELS)
         self.register_buffer("input_zero", torch.zeros((), dtype=torch.int8))

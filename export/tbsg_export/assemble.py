@@ -9,30 +9,29 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from tbsg.data.dataset import Dataset
 from tbsg.data.survey import DataFiles
 from tbsg.evaluation.baselines import BASELINES_FILE
 from tbsg.model.layers import ConvNeXtBlock
 from tbsg.model.network import Graphs
 from tbsg.model.paper.pyramid import FusionNode
 from tbsg.training.run import WEIGHTS, save_weights
-from tbsg_calibration.int8 import quantise
-from tbsg_export import parity, precision_report
+from tbsg_calibration.int8 import LayerReport, quantise
+from tbsg_export import encoders, parity, precision_report
 from tbsg_export.buckets import row_buckets
-from tbsg_export.image import write_image_encoder
 from tbsg_export.serving import write_requirements
 from tbsg_export.source import Source
 from tbsg_export.tracing import record_examples, trace
 from tbsg_runtime.backends import engines
-from tbsg_runtime.backends.base import Precision, Signature
+from tbsg_runtime.backends.base import Form, Precision, Signature, precision_of
 from tbsg_runtime.backends.cpu import CpuBackend
 from tbsg_runtime.backends.cuda_device import CudaDevice
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles import reference
-from tbsg_runtime.bundles.bundle import MANIFEST, TOKENISER, Bundle, Manifest, graph_name
+from tbsg_runtime.bundles.bundle import BUNDLE, MANIFEST, TOKENISER, Bundle, Manifest, graph_name
 from tbsg_runtime.core.pipeline import Pipeline
-from tbsg_runtime.encoders.image import ImageEncoder
-from tbsg_runtime.io.storage import atomic_folder, check_free, checksum, write_record
+from tbsg_runtime.io.storage import checksum, write_record
 from tbsg_runtime.scene.clip_source import PHRASES_FILE
 
 CONFIG = "config.json"
@@ -46,33 +45,31 @@ def export(
     files: DataFiles | None = None,
     tensorrt: bool | None = None,
     overwrite: bool = False,
+    only: Form | None = None,
 ) -> dict[str, Any]:
-    """Export FP32 and `precisions`, and return the report. With `tensorrt` None, engines are built if they can be."""
-    check_free(folder, MANIFEST, "bundle", overwrite)
-    engine_key = _engine_key(tensorrt)
-    calibration, held_out = (source.data(files, "int8" in precisions) if precisions else None) or (None, None)
+    """Export FP32 and `precisions`, or `only` one form, and return the report.
+
+    With `tensorrt` None, engines are built if they can be.
+    """
+    BUNDLE.check_free(folder, overwrite)
+    precisions = [precision_of(only)] if only else ["fp32", *precisions]
+    if only == "int8-cpu" and tensorrt:
+        raise TbsgError("TensorRT cannot run the form int8-cpu.")
+    engine_key = None if only == "int8-cpu" else _engine_key(tensorrt)
+    is_rounded = set(precisions) != {"fp32"}
+    calibration, held_out = (source.data(files, "int8" in precisions) if is_rounded else None) or (None, None)
     spec = source.model.spec
     if source.run and spec.confidence is None:
         log.warning("This run's scores are not calibrated: they rank moments, but are not chances.")
-
     plain = Graphs(source.model, source.text.encoder)
-    folded = Graphs(copy.deepcopy(source.model), source.text.encoder)
-    for block in folded.modules():
-        if isinstance(block, ConvNeXtBlock | FusionNode):
-            block.fold()
-    variants: dict[Precision, Graphs] = {"fp32": folded}
-    oracles: dict[Precision, Pipeline] = {"fp32": source.serve(plain)}
-    report: dict[str, Any] = {}
-    if "fp16" in precisions:
-        variants["fp16"], oracles["fp16"] = copy.deepcopy(folded).to_half(), oracles["fp32"]
-    if "int8" in precisions:
-        log.info("Calibrating INT8 on %s.", "the run's data" if calibration else "the generated workload")
-        variants["int8"], layers = quantise(folded, source.serve, source.sample(calibration))
-        oracles["int8"], report["int8_layers"] = source.serve(variants["int8"]), list(map(asdict, layers))
+    in_pytorch = source.serve(plain)
+    variants, layers = _variants(source, precisions, calibration)
+    oracles = {p: source.serve(each) if p == "int8" and layers else in_pytorch for p, each in variants.items()}
 
-    with atomic_folder(folder, overwrite) as scratch, ExitStack() as stack:
-        examples = record_examples(plain, oracles["fp32"], parity.case(spec, spec.row_multiple + 5, seed=0))
-        signatures: dict[str, Signature] = {}
+    with BUNDLE.writing(folder, overwrite) as scratch, ExitStack() as stack:
+        forms: list[Form] = [*precisions, "int8-cpu"] if "int8" in precisions else [*precisions]
+        signatures, checksums, errors = _write_encoders(source, [only] if only == "int8-cpu" else forms, scratch)
+        examples = record_examples(plain, in_pytorch, parity.case(spec, spec.row_multiple + 5, seed=0))
         for precision, name in progress([(p, name) for p in variants for name in examples], "Writing ONNX"):
             signatures[name] = trace(variants[precision], name, examples[name], scratch / graph_name(name, precision))
         _write_companions(source, scratch, oracles)
@@ -82,7 +79,7 @@ def export(
             spec=spec,
             graphs=signatures,
             tolerances={precision: parity.TOLERANCES[precision] for precision in variants},
-            files={},
+            files=checksums,
         )
         manifest = _seal(scratch, manifest)
 
@@ -93,11 +90,10 @@ def export(
             )
             for precision in variants
         }
-        if spec.rows.backbone == "clip":
-            ImageEncoder(bundle)  # which checks itself against PyTorch
         worst = parity.check_parity(oracles, served)
-        measured = precision_report.measure(bundle, served, held_out)
-        report = {"precisions": {p: {"parity": worst[p], **measured[p]} for p in variants}, **report}
+        measured = precision_report.measure(bundle, served, in_pytorch, held_out)
+        report: dict[str, Any] = {"precisions": {p: {"parity": worst[p], **measured[p]} for p in variants}}
+        report |= {"encoders": errors} | ({"int8_layers": list(map(asdict, layers))} if "int8" in variants else {})
         (scratch / REPORT).write_text(json.dumps(report, indent=1), encoding="utf-8")
 
         if engine_key:
@@ -106,6 +102,38 @@ def export(
                 engines.build(scratch / graph_name(name, precision), signatures[name], target, engine_key)
         _seal(scratch, manifest)
     return report
+
+
+def _variants(
+    source: Source, precisions: Sequence[Precision], calibration: Dataset | None
+) -> tuple[dict[Precision, Graphs], list[LayerReport]]:
+    """The model in each precision, and what INT8 did with its layers."""
+    folded = Graphs(copy.deepcopy(source.model), source.text.encoder)
+    for block in folded.model.modules():
+        if isinstance(block, ConvNeXtBlock | FusionNode):
+            block.fold()
+    variants, layers = dict.fromkeys(precisions, folded), list[LayerReport]()
+    if "fp16" in precisions:
+        variants["fp16"] = Graphs(copy.deepcopy(folded.model), folded.text).to_half()
+    if "int8" in precisions and source.model.spec.origin != "training-free":  # which has no data to be calibrated on
+        log.info("Calibrating INT8 on %s.", "the run's data" if calibration else "the generated workload")
+        variants["int8"], layers = quantise(folded, source.serve, source.sample(calibration))
+    return variants, layers
+
+
+def _write_encoders(
+    source: Source, forms: Sequence[Form], folder: Path
+) -> tuple[dict[str, Signature], dict[str, str], dict[str, dict[Form, float]]]:
+    """Their signatures, their files' checksums, and how far each form is from PyTorch."""
+    rows, towers = source.model.spec.rows, [encoders.text_tower(source.text)]
+    if rows.encoder and rows.reads_video:
+        towers.append(encoders.image_tower(rows.encoder, source.model.config.text.encoder == "random"))
+    built = {tower.name: {form: tower.write(form, folder) for form in forms} for tower in towers}
+    return (
+        {tower.name: tower.signature for tower in towers},
+        {name: value for each in built.values() for one in each.values() for name, value in one.files.items()},
+        {name: {form: one.error for form, one in each.items()} for name, each in built.items()},
+    )
 
 
 def _engine_key(wanted: bool | None) -> str | None:
@@ -128,8 +156,6 @@ def _write_companions(source: Source, folder: Path, oracles: dict[Precision, Pip
     write_record(folder / CONFIG, source.model.config)
     save_weights(source.model, folder / WEIGHTS)
     write_requirements(folder)
-    if spec.rows.backbone == "clip":
-        write_image_encoder(source.model.config.text, folder)
     if source.phrases:
         source.phrases.save(folder / PHRASES_FILE)
     if source.run:

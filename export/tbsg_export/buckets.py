@@ -8,7 +8,6 @@ Bucket = dict[str, int]
 
 BLOCKS = (8, 16, 32, 64, 96)  # a 30 s video of the paper's size takes about 55
 QUERIES = (4, 32)
-TEXT = ((16, 1), (48, 8), (128, 32))  # tokens, sentences; the last holds the longest sentence allowed
 
 
 def row_buckets(spec: ModelSpec) -> list[int]:
@@ -26,7 +25,6 @@ def buckets(model: TbsgNet) -> dict[str, list[Bucket]]:
     sizes = [dict(zip(("points", "candidates"), model.localiser.sizes(count), strict=True)) for count in rows]
     found = {
         "video": [{"rows": count, "points": size["points"]} for count, size in zip(rows, sizes, strict=True)],
-        "text": [{"tokens": tokens, "sentences": sentences} for tokens, sentences in TEXT],
         "query": [{**size, "queries": queries} for size in sizes for queries in QUERIES],
         "probe": [{"queries": QUERIES[0]}],
     }

@@ -9,14 +9,18 @@ from tbsg_runtime.backends.base import Precision
 from tbsg_runtime.base.console import progress
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bench import workload
-from tbsg_runtime.bundles.reference import SENTENCES, Case, deviation
+from tbsg_runtime.bundles.reference import SENTENCES, Case
 from tbsg_runtime.core.pipeline import Pipeline
 from tbsg_runtime.core.spec import ModelSpec
+from tbsg_runtime.encoders.tokeniser import Tokeniser
 
-# Relative root-mean-square error. INT8 is compared with its own simulation in PyTorch, and one rounding that falls
-# the other way there grows, layer by layer, to the size of the quantisation noise itself.
+# Relative root-mean-square error. A model in INT8 is compared with its simulation in PyTorch, and one rounding that
+# falls the other way there grows, layer by layer, to the size of the quantisation noise itself.
 TOLERANCES: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.03, "int8": 0.2}
-AWKWARD_SENTENCES = ("go", " ".join(["door"] * 75), "café № 5, 走る!", *SENTENCES)
+
+
+def awkward_sentences(tokeniser: Tokeniser) -> tuple[str, ...]:
+    return ("go", " ".join(["door"] * (tokeniser.encoder.context - 2)), "café № 5, 走る!", *SENTENCES)
 
 
 def case(spec: ModelSpec, rows: int, seed: int, objects: int = 4, relations: int = 3) -> Case:
@@ -49,12 +53,12 @@ def check_parity(
     oracles: Mapping[Precision, Pipeline], exported: Mapping[Precision, Pipeline]
 ) -> dict[Precision, float]:
     """Each precision's worst deviation. Raises if one is past its tolerance."""
-    worst = dict.fromkeys(exported, 0.0)
-    for index, (name, each) in enumerate(progress(list(hard_cases(oracles["fp32"].spec)), "Comparing with PyTorch")):
-        sentences = AWKWARD_SENTENCES if index == 0 else SENTENCES[: 1 + index % 2]
-        answers = {oracle: each.answer(oracle, sentences) for oracle in set(oracles.values())}
+    worst, oracle = dict.fromkeys(exported, 0.0), next(iter(oracles.values()))
+    for index, (name, each) in enumerate(progress(list(hard_cases(oracle.spec)), "Comparing with PyTorch")):
+        sentences = awkward_sentences(oracle.tokeniser) if index == 0 else SENTENCES[: 1 + index % 2]
+        answers = {one: each.answer(one, sentences) for one in {oracles[precision] for precision in exported}}
         for precision, pipeline in exported.items():
-            error = deviation(each.answer(pipeline, sentences), answers[oracles[precision]])
+            error = each.deviation(pipeline, sentences, answers[oracles[precision]])
             if not error <= TOLERANCES[precision]:
                 raise TbsgError(
                     f"The {precision} graphs disagree with PyTorch on {name}: they are off by {error:.2g}, and "

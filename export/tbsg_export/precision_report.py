@@ -13,8 +13,8 @@ from tbsg_runtime.backends.base import Precision
 from tbsg_runtime.base.console import table
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bench import jobs, workload
-from tbsg_runtime.bundles.bundle import Bundle, graph_name
-from tbsg_runtime.bundles.reference import Case, deviation
+from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.bundles.reference import Case
 from tbsg_runtime.core.decoding import iou
 from tbsg_runtime.core.pipeline import Pipeline
 
@@ -51,25 +51,32 @@ def _accuracy(pipelines: Mapping[Precision, Pipeline], data: Dataset) -> dict[Pr
 def _drift(pipelines: Mapping[Precision, Pipeline]) -> dict[Precision, dict[str, float]]:
     video = workload.video(pipelines["fp32"].spec, workload.PAPER_DURATION_S, seed=0)
     sentences = list(islice(workload.sentences(0), 16))
-    answers = {p: Case(video.rows, video.graph).answer(pipeline, sentences) for p, pipeline in pipelines.items()}
-    report = {precision: {"deviation": deviation(each, answers["fp32"])} for precision, each in answers.items()}
+    case = Case(video.rows, video.graph)
+    expected = case.answer(pipelines["fp32"], sentences)
+    report = {
+        precision: {"deviation": 0.0 if precision == "fp32" else case.deviation(pipeline, sentences, expected)}
+        for precision, pipeline in pipelines.items()
+    }
     for precision, entry in report.items():
         if not entry["deviation"] <= MOST_DEVIATION:
             raise TbsgError(f"{precision} is off from FP32 by {entry['deviation']:.2g}. Export without --{precision}.")
     return report
 
 
-def measure(bundle: Bundle, pipelines: Mapping[Precision, Pipeline], held_out: Dataset | None) -> dict[str, Any]:
-    report = _accuracy(pipelines, held_out) if held_out else _drift(pipelines)
+def measure(
+    bundle: Bundle, pipelines: Mapping[Precision, Pipeline], in_pytorch: Pipeline, held_out: Dataset | None
+) -> dict[str, Any]:
+    compared: dict[Precision, Pipeline] = {"fp32": in_pytorch, **pipelines}  # A bundle may have no FP32 of its own.
+    report = _accuracy(compared, held_out) if held_out else _drift(compared)
     for precision, pipeline in pipelines.items():
-        files = [bundle.folder / graph_name(graph, precision) for graph in bundle.manifest.graphs]
+        files = [bundle.folder / name for graph in bundle.graphs for name in bundle.graph_files(graph, precision, True)]
         work = jobs.Jobs.generated(pipeline, videos=2)
         report[precision] |= {
             "bytes": sum(file.stat().st_size for file in files),
             "cpu_total_ms": float(np.median(jobs.timed(work.total, 5, warm_up=1))),
             "cpu_query_ms": float(np.median(jobs.timed(work.query, 9, warm_up=1))),
         }
-    return {str(precision): entry for precision, entry in report.items()}
+    return {str(precision): report[precision] for precision in pipelines}
 
 
 def render(report: dict[str, Any]) -> str:
@@ -82,7 +89,7 @@ def render(report: dict[str, Any]) -> str:
         "cpu_total_ms": ("CPU total ms", "{:.1f}", 1),
         "cpu_query_ms": ("CPU query ms", "{:.1f}", 1),
     }
-    shown = {key: column for key, column in columns.items() if key in report["fp32"]}
+    shown = {key: column for key, column in columns.items() if key in next(iter(report.values()))}
     rows = [
         [precision, *(form.format(entry[key] * scale) for key, (_, form, scale) in shown.items())]
         for precision, entry in report.items()

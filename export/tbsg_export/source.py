@@ -12,6 +12,7 @@ from tbsg.config import TRAINING_FREE, Config, resolve
 from tbsg.data import annotations
 from tbsg.data.dataset import Dataset
 from tbsg.data.survey import DataFiles, open_dataset
+from tbsg.encoders.names import encoder_named
 from tbsg.encoders.text_sources import Text, load_text
 from tbsg.model.backend import torch_pipeline
 from tbsg.model.layers import ConvNeXtBlock
@@ -22,11 +23,11 @@ from tbsg_calibration.int8 import Sample
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bench import workload
-from tbsg_runtime.bundles.built_in import ZERO_SHOT
+from tbsg_runtime.bundles import built_in
 from tbsg_runtime.bundles.reference import Case
-from tbsg_runtime.core.encoder import CLIP
+from tbsg_runtime.core.encoder import DEFAULT, Encoder
 from tbsg_runtime.core.pipeline import Pipeline
-from tbsg_runtime.core.spec import CLIP_WIDTH, GraphSpec, RowSpec
+from tbsg_runtime.core.spec import GraphSpec, RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.scene.clip_source import Phrases
 from tbsg_runtime.scene.vocabulary import SENTENCES
@@ -66,10 +67,9 @@ class Source:
         return cls(model.eval(), text)
 
     @classmethod
-    def zero_shot(cls, config: Config = TRAINING_FREE) -> "Source":
-        text = load_text(config.text)
-        rows = RowSpec(backbone="clip", widths=(CLIP_WIDTH,), time=TimeBase(step_s=1), model=CLIP.name)
-        model = TbsgNet(config, rows, None, CLIP_WIDTH, "training-free")
+    def zero_shot(cls, config: Config = TRAINING_FREE, encoder: Encoder = DEFAULT) -> "Source":
+        text = load_text(config.text, encoder)
+        model = TbsgNet(config, RowSpec.of(encoder, TimeBase(step_s=1)), None, encoder.width, "training-free")
         assert isinstance(model.localiser, TrainingFreeLocaliser)
         model.localiser.set_phrases(torch.from_numpy(text.embed(SENTENCES)))
         model.spec = model.spec.model_copy(update={"confidence": CONFIDENCE})
@@ -126,13 +126,19 @@ class Source:
         )
 
 
-def open_source(run: Path | None, untrained: str | None, settings: Sequence[str]) -> Source:
+def open_source(
+    run: Path | str | None, untrained: str | None, settings: Sequence[str], backbone: str | None = None
+) -> Source:
     if untrained and run:
         raise TbsgError("Export either a run or --untrained, not both.")
-    if untrained:
-        return Source.untrained(resolve(untrained, None, settings))
-    if settings:
+    if settings and not untrained:
         raise TbsgError("--set goes with --untrained. A run keeps the settings that it was trained with.")
-    if str(run) == ZERO_SHOT:
-        return Source.zero_shot()
-    return Source.from_run(Run.open(run or newest_run()))
+    if run and built_in.is_built_in(run):
+        return Source.zero_shot(encoder=encoder_named(built_in.backbone_of(built_in.resolve(run, backbone))))
+    if untrained:
+        source = Source.untrained(resolve(untrained, None, settings))
+    else:
+        source = Source.from_run(Run.open(Path(run or newest_run())))
+    if backbone:
+        source.model.spec.rows.check_backbone(backbone)
+    return source

@@ -22,18 +22,16 @@ from tbsg_runtime.core.pipeline import Pipeline
 from tbsg_runtime.scene.graph import NODE_FEATURES
 
 OPSET = 18
-OTHER_AXES = {"scene": "blocks", "video": "rows", "text": "tokens", "query": "points", "probe": "queries"}
+OTHER_AXES = {"scene": "blocks", "video": "rows", "query": "points", "probe": "queries"}
 INPUT_AXES = {
     **{name: f"{name.split('_')[0]}s" for name in NODE_FEATURES},
     "labels": "labels",
     "clip_index": "clips",
-    "ends": "sentences",
     "text": "queries",
 }
 OUTPUT_AXES = {
     "scene": ["clips"],
     "video": ["points"],
-    "text": ["sentences"],
     "query": ["queries", "candidates"],
     "probe": ["queries"],
 }
@@ -52,10 +50,10 @@ class _Recorder(TorchBackend):
 
 
 def record_examples(graphs: Graphs, pipeline: Pipeline, case: Case) -> Examples:
-    """What each graph is given when the pipeline answers one case."""
+    """What each of the model's graphs is given when the pipeline answers one case."""
     recorder = _Recorder(graphs)
     case.answer(Pipeline(pipeline.spec, recorder, pipeline.tokeniser, pipeline.phrases))
-    return recorder.examples
+    return {name: inputs for name, inputs in recorder.examples.items() if name != "text"}
 
 
 class _Traced(nn.Module):

@@ -10,10 +10,12 @@ from tbsg.data.graphs import check_graphs, spec_like
 from tbsg.data.query import Query
 from tbsg.data.survey import DataFiles, Survey, survey
 from tbsg_runtime.base.console import table
-from tbsg_runtime.base.limits import MAX_QUERY_CHARACTERS, MAX_QUERY_TOKENS
+from tbsg_runtime.base.limits import MAX_QUERY_CHARACTERS
+from tbsg_runtime.core.encoder import CLIP, Encoder
 from tbsg_runtime.core.spec import GraphRules
 
 PIECE = re.compile(r"'(?:s|t|re|ve|m|ll|d)|[^\W\d_]+|\d|[^\w\s]+")  # CLIP gives each of these at least one token
+WORD = re.compile(r"[^\W_]\S*")  # and any encoder each of these
 
 
 def check(files: DataFiles) -> dict[str, Any]:
@@ -21,7 +23,9 @@ def check(files: DataFiles) -> dict[str, Any]:
     findings = Findings(keep_going=True)
     found = survey(files, None, True, findings)
     videos = list(dict.fromkeys(query.video for query in found.annotated))
-    long_sentences = _long_sentences(found.fitted.queries, findings)
+    long_sentences = _long_sentences(
+        found.fitted.queries, (found.scan.spec and found.scan.spec.encoder) or CLIP, findings
+    )
     _check_graphs(found, findings)
     _note_gaps(files, found, videos, findings)
     seconds = [found.durations_s[video] for video in videos if video in found.durations_s]
@@ -35,6 +39,7 @@ def check(files: DataFiles) -> dict[str, Any]:
         "long_sentences": long_sentences,
         "missing_features": lacking if files.features else None,
         "missing_graphs": [video for video in videos if video not in found.graphs] if files.graphs else None,
+        "backbone": found.scan.spec.backbone if found.scan.spec else None,
         "widths": list(found.scan.spec.widths) if found.scan.spec else None,
         "step_s": found.spec.time.step_s if found.spec else None,
         "offset_s": found.spec.time.offset_s if found.spec else None,
@@ -51,9 +56,9 @@ def _spread(seconds: Sequence[float]) -> dict[str, float]:
     return {name: round(value, 2) for name, value in spread.items()}
 
 
-def _long_sentences(queries: Sequence[Query], findings: Findings) -> int:
+def _long_sentences(queries: Sequence[Query], encoder: Encoder, findings: Findings) -> int:
     """The real tokeniser comes with torch, so this counts only the sentences that are sure to be cut."""
-    long = []
+    pieces, long = PIECE if encoder.causal else WORD, []
     for query in queries:
         if len(query.text) > MAX_QUERY_CHARACTERS:
             findings.fault(
@@ -61,7 +66,7 @@ def _long_sentences(queries: Sequence[Query], findings: Findings) -> int:
                 f"{query.where} has a sentence of {len(query.text):,} characters; "
                 f"the limit is {MAX_QUERY_CHARACTERS:,}. Shorten it.",
             )
-        elif len(PIECE.findall(query.text.lower())) > MAX_QUERY_TOKENS:
+        elif len(pieces.findall(query.text.lower())) > encoder.context - 1 - encoder.causal:
             long.append(query)
     if long:
         findings.note(
@@ -89,7 +94,7 @@ def _note_gaps(files: DataFiles, found: Survey, videos: Sequence[str], findings:
             "step can go unseen. Pass --durations CSV."
         )
     if found.spec and not (found.spec.shared_columns or files.graphs):
-        findings.note("Scene graphs cannot be derived from these rows. Train with --graphs or graph.enabled=false.")
+        findings.note("Scene graphs cannot be derived from these rows, so without --graphs that stream will be off.")
 
 
 def render(report: dict[str, Any]) -> str:
@@ -99,6 +104,7 @@ def render(report: dict[str, Any]) -> str:
         if (missing := report[f"missing_{kind}"]) is not None:
             rows.append([f"videos with no {kind}", f"{len(missing):,}"])
     if report["widths"]:
+        rows.append(["backbone", report["backbone"]])
         rows.append(["width", " + ".join(map(str, report["widths"]))])
     rows += [[f"{key} s", f"{report[f'{key}_s']:.4g}"] for key in ("step", "offset") if report["step_s"]]
     rows += [[f"{name} duration s", f"{value:,.1f}"] for name, value in (report["duration_s"] or {}).items()]

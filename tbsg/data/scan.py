@@ -1,7 +1,9 @@
 """The one pass over a data set's features and graphs. It keeps all that later checks need, and none of the bulk."""
 
+import re
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,15 +13,18 @@ from tbsg.data.findings import Findings
 from tbsg.data.graphs import outline
 from tbsg.data.locate import Stream
 from tbsg.data.options import DataFiles
+from tbsg.encoders.names import published
+from tbsg.retriever import VGG_MODEL
 from tbsg_runtime.base.console import progress
 from tbsg_runtime.base.errors import TbsgError
-from tbsg_runtime.core.spec import CLIP_WIDTH, RowSpec
+from tbsg_runtime.core.encoder import built_in
+from tbsg_runtime.core.spec import ASSUMED, UNNAMED, RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io import features
 from tbsg_runtime.io.features.streams import TRANSPOSED
 from tbsg_runtime.scene.graph import SceneGraph
 
-BACKBONE_WIDTHS = {"clip": (CLIP_WIDTH,), "vgg": (4096,), "i3d": (1024, 2048), "sf-clip": (2816,)}
+WIDTHS = {"vgg": (4096,), "i3d": (1024, 2048), "sf-clip": (2816,)}  # of the backbones that are not encoders
 
 
 @dataclass(frozen=True)
@@ -74,10 +79,10 @@ def scan_videos(
     if model_rows is not None:
         if model_rows.backbone == "synthetic":
             raise TbsgError("This model was trained on the synthetic sample and knows nothing of real videos.")
-        if files.backbone not in (None, model_rows.backbone):
-            raise TbsgError(f"The model takes {model_rows.backbone} features, not {files.backbone}.")
-    elif streams and files.backbone not in BACKBONE_WIDTHS:
-        findings.fault("options", f"Name the features' backbone with --backbone: {', '.join(BACKBONE_WIDTHS)}.")
+        if files.backbone:
+            model_rows.check_backbone(files.backbone)
+    elif files.backbone:
+        _usual(files.backbone)  # A wrong name is reported once.
     scan = Scan(model_rows)
     for video in progress(videos, "Checking features"):
         if streams and all(video in stream for stream in streams):
@@ -86,25 +91,47 @@ def scan_videos(
         if video in graphs:
             with findings.about("graphs"):
                 scan.add_graph(video, graphs[video], files)
+    if not (model_rows or files.backbone) and scan.spec and scan.spec.backbone == UNNAMED:
+        findings.note(
+            "The files do not say which encoder made them, so their rows are taken to share no space with text. "
+            "If they are CLIP's or SigLIP 2's, --backbone clip or siglip2 trains a far better model."
+        )
     if uneven := [video for video, rows in scan.rows.items() if rows.uneven]:
         findings.note(f"The streams of {len(uneven)} videos differ by a row, which is cut. The first is {uneven[0]}.")
     return scan
 
 
+def _usual(backbone: str) -> str:
+    return backbone if backbone in (*WIDTHS, UNNAMED) else published(backbone).backbone
+
+
+def _stated(read: Sequence[features.FeatureFile]) -> str:
+    """The backbone that a video's files say they are from."""
+    for file in read:
+        if known := file.encoder or built_in(file.model or ""):
+            return known.backbone
+        if file.model == VGG_MODEL and len(read) == 1:
+            return "vgg"
+        if file.model and re.fullmatch(r"[\w.-]*[A-Z\d][\w.-]*/\w+", file.model):  # It may be open_clip's.
+            with suppress(TbsgError):
+                return published(file.model).backbone
+    return UNNAMED
+
+
 def _first_spec(files: DataFiles, read: Sequence[features.FeatureFile]) -> RowSpec:
-    """The first video that fits the backbone sets the widths for all. With none named, any backbone will do."""
-    widths = tuple(file.rows.shape[1] for file in read)
-    allowed = {name: each for name, each in BACKBONE_WIDTHS.items() if name == files.backbone} or BACKBONE_WIDTHS
-    for backbone, usual in allowed.items():
-        if sum(widths) in usual:
-            return RowSpec.checked(
-                {"backbone": backbone, "widths": widths, "time": TimeBase(step_s=1), "model": read[0].model}
-            )
+    """The first video that fits the backbone sets the widths for all."""
+    widths, backbone = tuple(file.rows.shape[1] for file in read), _usual(files.backbone or _stated(read))
+    encoder = ASSUMED.get(backbone) if backbone in (*WIDTHS, UNNAMED) else published(backbone)
+    if encoder:
+        recorded = (file.encoder for file in read if file.encoder and file.encoder.shares_space(encoder))
+        encoder = next(recorded, encoder)
+    usual = WIDTHS.get(backbone) or ((encoder.width,) if encoder else ())
+    if not usual or sum(widths) in usual or (backbone not in WIDTHS and widths.count(usual[0]) == 1):
+        return RowSpec(backbone=backbone, widths=widths, time=TimeBase(step_s=1), model=read[0].model, encoder=encoder)
     found = " and ".join(f"{file.path} has shape {list(file.rows.shape)}" for file in read)
-    expected = ", ".join(f"{name} rows are {' or '.join(map(str, usual))} wide" for name, usual in allowed.items())
-    hint = ""
-    if any(sum(len(file.rows) for file in read) in usual or len(read[0].rows) in usual for usual in allowed.values()):
+    hint = " For rows from any other extractor, leave --backbone out."
+    if sum(len(file.rows) for file in read) in usual or len(read[0].rows) in usual:
         hint = TRANSPOSED
     elif len(read) > 1:
         hint = " Several --features folders are joined side by side, as streams of the same videos."
-    raise TbsgError(f"{found}, but {expected}.{hint}")
+    raise TbsgError(f"{found}, but {backbone} rows are {' or '.join(map(str, usual))} wide.{hint}")

@@ -18,3 +18,11 @@ def fetching(name: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise TbsgError(f"{name} could not be fetched from huggingface.co: {describe(error)}") from error
+
+
+def download(repository: str, file: str) -> str:
+    """The path of a file from Hugging Face, which is fetched once."""
+    from huggingface_hub import hf_hub_download
+
+    with fetching(f"{file} of {repository}"):
+        return hf_hub_download(repository, file)

@@ -1,20 +1,16 @@
-"""Frozen text encoders over packed sentences (see the tokeniser's `pack`). Both give unit-length embeddings."""
-
-from collections.abc import Mapping
+"""Frozen text towers, over what a `Tokeniser`'s calls hold. All give unit-length embeddings."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tbsg.model.layers import MASKED, Dense, unit
-
-HEAD_WIDTH = 64
+from tbsg.encoders.blocks import Block, Stack, Style, Weights, dense_from, linear_from, norm_from, tanh_gelu
+from tbsg.model.layers import MASKED, unit
 
 
 class TextEncoder(nn.Module):
     width: int
-    dtype = torch.float32
-    table: nn.Parameter  # [vocabulary, width]
+    logit_scale = 100.0  # what its training multiplied a cosine by, where its weights say
 
 
 def _visible(readers: Tensor, reach: Tensor) -> Tensor:
@@ -23,36 +19,8 @@ def _visible(readers: Tensor, reach: Tensor) -> Tensor:
     return (first <= place) & (place <= last)
 
 
-def dense_from(weight: Tensor, bias: Tensor | None) -> Dense:
-    with torch.device("meta"):
-        layer = Dense(1, 1, bias=False)
-    layer.weight = nn.Parameter(weight.T.contiguous().T)  # in the order that `affine` is fastest with
-    layer.bias = None if bias is None else nn.Parameter(bias.clone())
-    return layer
-
-
-def norm_from(weights: Mapping[str, Tensor], name: str) -> nn.LayerNorm:
-    layer = nn.LayerNorm(len(weights[f"{name}.weight"]))
-    layer.load_state_dict({part: weights[f"{name}.{part}"] for part in ("weight", "bias")})
-    return layer
-
-
-class ClipLayer(nn.Module):
+class _CausalBlock(Block):
     start: Tensor
-
-    def __init__(self, weights: Mapping[str, Tensor], prefix: str) -> None:
-        super().__init__()
-        self.width = len(weights[f"{prefix}.ln_1.weight"])
-        scale = torch.ones(3 * self.width)
-        scale[: self.width] = HEAD_WIDTH**-0.5  # folded into the queries' weights
-        self.attention_norm, self.mlp_norm = norm_from(weights, f"{prefix}.ln_1"), norm_from(weights, f"{prefix}.ln_2")
-        self.qkv = dense_from(
-            weights[f"{prefix}.attn.in_proj_weight"].T * scale, weights[f"{prefix}.attn.in_proj_bias"] * scale
-        )
-        self.out, self.expand, self.contract = (
-            dense_from(weights[f"{prefix}.{name}.weight"].T, weights[f"{prefix}.{name}.bias"])
-            for name in ("attn.out_proj", "mlp.c_fc", "mlp.c_proj")
-        )
 
     def remember_start(self, x: Tensor) -> Tensor:
         """Keep the start mark's keys and values, and return its output. It attends only to itself."""
@@ -62,45 +30,70 @@ class ClipLayer(nn.Module):
     def attend(self, x: Tensor, mask: Tensor) -> Tensor:
         """x [tokens, width], mask [tokens, 1 + tokens]"""
         qkv = torch.cat([self.start, self.qkv(self.attention_norm(x))])
-        heads = self.width // HEAD_WIDTH
-        queries, keys, values = qkv.reshape(-1, 3 * heads, HEAD_WIDTH).transpose(0, 1).split(heads)
+        queries, keys, values = qkv.reshape(-1, 3 * self.heads, self.style.head_width).transpose(0, 1).split(self.heads)
         mixed = (queries[:, 1:] @ keys.transpose(1, 2) + mask).softmax(-1) @ values
         return x + self.out(mixed.transpose(0, 1).reshape(-1, self.width))
 
-    def mlp(self, x: Tensor) -> Tensor:
-        hidden = self.expand(self.mlp_norm(x))
-        return x + self.contract(hidden * torch.sigmoid(1.702 * hidden))
-
 
 class ClipText(TextEncoder):
-    """open_clip's text tower, computed on only the tokens that a sentence has.
+    """open_clip's causal tower, computed on only the tokens that a sentence has (see the tokeniser's `pack`).
 
-    The tower is causal, so the start mark's activations are the same for every sentence and are computed once, here.
-    They are also hundreds of times the size of any others, so leaving them out is what lets INT8 ranges be tight.
+    The start mark's activations are the same for every sentence and are computed once, here. They are also hundreds
+    of times the size of any others, so leaving them out is what lets INT8 ranges be tight.
     """
 
-    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+    def __init__(self, weights: Weights, style: Style) -> None:
         super().__init__()
         self.table = nn.Parameter(weights["token_embedding.weight"])
         self.positions = nn.Parameter(weights["positional_embedding"])
-        count = sum(name.endswith("ln_1.weight") for name in weights)
-        layers = [ClipLayer(weights, f"transformer.resblocks.{index}") for index in range(count)]
-        self.layers = nn.ModuleList(layers)
-        self.norm, self.projection = norm_from(weights, "ln_final"), dense_from(weights["text_projection"], None)
+        self.blocks, self.norm = Stack(weights, style, _CausalBlock), norm_from(weights, "ln_final.", style)
+        self.projection = dense_from(weights["text_projection"], None)
         self.width = weights["text_projection"].shape[1]
         self.requires_grad_(False).eval()
         start = (self.table[-2] + self.positions[0])[None]
-        for layer in layers:
-            start = layer.remember_start(start)
+        for block in self.blocks:
+            assert isinstance(block, _CausalBlock)
+            start = block.remember_start(start)
 
     def forward(self, tokens: Tensor, positions: Tensor, reach: Tensor, ends: Tensor) -> Tensor:
-        x = F.embedding(tokens, self.table).to(self.dtype) + F.embedding(positions, self.positions)
-        mask = F.pad((1 - _visible(reach, reach).to(self.dtype)) * MASKED, (1, 0))
-        for layer in self.layers:
-            assert isinstance(layer, ClipLayer)
-            x = layer.attend(x, mask)
-            x = layer.mlp(F.embedding(ends, x) if layer is self.layers[-1] else x)
+        x = F.embedding(tokens, self.table) + F.embedding(positions, self.positions)
+        mask = F.pad((1 - _visible(reach, reach).to(x.dtype)) * MASKED, (1, 0))
+        for block in self.blocks:
+            assert isinstance(block, _CausalBlock)
+            x = block.attend(x, mask)
+            x = block.mlp(F.embedding(ends, x) if block is self.blocks[-1] else x)
         return unit(self.projection(self.norm(x)))
+
+
+class SiglipText(TextEncoder):
+    """Every token sees the padding, and the last place is read."""
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        style = Style(tanh_gelu, 1e-6)
+        self.table = nn.Parameter(weights["token_embedding.weight"].half())  # It is most of the tower's size.
+        self.positions = nn.Parameter(weights["positional_embedding"])
+        self.blocks, self.norm = Stack(weights, style), norm_from(weights, "ln_final.", style)
+        self.projection = linear_from(weights, "text_projection.")
+        self.width = self.projection.weight.shape[1]
+        self.requires_grad_(False).eval()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """[sentences, context]"""
+        x = F.embedding(tokens, self.table).to(self.positions.dtype) + self.positions
+        return unit(self.projection(self.norm(self.blocks(x, slice(-1, None))[:, 0])))
+
+
+class TracedText(TextEncoder):
+    """Any open_clip model's tower, as it is, on padded sentences."""
+
+    def __init__(self, model: nn.Module, width: int) -> None:
+        super().__init__()
+        self.model, self.width = model, width
+        self.requires_grad_(False).eval()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return unit(self.model.encode_text(tokens.long()))  # type: ignore[operator]
 
 
 class WordVectors(TextEncoder):

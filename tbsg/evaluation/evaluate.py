@@ -18,7 +18,7 @@ from tbsg.evaluation.predictions import embed_queries, predict
 from tbsg.retriever import Retriever
 from tbsg_runtime.backends.selection import BackendName
 from tbsg_runtime.base.errors import TbsgError
-from tbsg_runtime.bundles.built_in import locate
+from tbsg_runtime.bundles.built_in import is_built_in
 from tbsg_runtime.bundles.bundle import MANIFEST
 from tbsg_runtime.core.pipeline import Pipeline
 from tbsg_runtime.io.storage import Frozen
@@ -59,7 +59,7 @@ class Model:
 @contextmanager
 def open_model(folder: Path, backend: BackendName = "auto", precision: Any = None) -> Iterator[Model]:
     """A bundle on the runtime, or a run in PyTorch."""
-    if (locate(folder) / MANIFEST).is_file():
+    if is_built_in(folder) or (folder / MANIFEST).is_file():
         with Retriever(folder, backend, precision) as retriever:
             fitted = BASELINES_FILE in retriever.bundle.manifest.files
             yield Model(retriever, Baselines.load(retriever.bundle.file(BASELINES_FILE)) if fitted else None)

@@ -21,12 +21,7 @@ from tbsg_runtime.io.storage import write_bytes
 
 
 def embed_queries(pipeline: Pipeline, queries: Sequence[Query]) -> np.ndarray:
-    every = sentences(pipeline.tokeniser, queries)
-    distinct = sorted(set(every), key=lambda sentence: (sentence.lower(), sentence))  # Like beginnings share work.
-    batches = [distinct[first : first + 256] for first in range(0, len(distinct), 256)]
-    embeddings = np.concatenate([pipeline.embed(batch) for batch in progress(batches, "Embedding text")])
-    index = {sentence: row for row, sentence in enumerate(distinct)}
-    return embeddings[[index[sentence] for sentence in every]]
+    return pipeline.embed(sentences(pipeline.tokeniser, queries))
 
 
 def encode(pipeline: Pipeline, data: Dataset, video: str) -> EncodedVideo:

@@ -80,7 +80,9 @@ def _scores(config: Config, noise: Noise, split: Split, out: Path) -> dict[str, 
 
 def _graph_sizes(config: Config, tests: Sequence[Dataset]) -> dict[str, list[float]]:
     config = config.changed({"graph": {"enabled": True, "max_objects": 128, "max_relations": 128}})
-    phrases = None if tests[0].read_graph else clip_source.Phrases.embed(load_text(config.text).embed)
+    phrases = (
+        None if tests[0].read_graph else clip_source.Phrases.embed(load_text(config.text, tests[0].spec.encoder).embed)
+    )
     counts: dict[str, list[np.ndarray]] = {"object": [], "relation": []}
     for data in tests:
         spec = graph_spec(config, data)

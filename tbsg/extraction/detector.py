@@ -13,9 +13,9 @@ from tbsg.extraction.relations import Relations
 from tbsg.extraction.settings import DetectorSettings
 from tbsg.extraction.tracks import Detection, smooth
 from tbsg.retriever import DETECTOR_SOURCE
-from tbsg_runtime.core.spec import CLIP_WIDTH
+from tbsg_runtime.core.encoder import CLIP
 from tbsg_runtime.core.timebase import TimeBase
-from tbsg_runtime.encoders.image import SIDE, ImageEncoder
+from tbsg_runtime.encoders.image import ImageEncoder
 from tbsg_runtime.io.video.frames import Frames
 from tbsg_runtime.scene.builder import GraphBuilder
 from tbsg_runtime.scene.graph import SceneGraph
@@ -43,10 +43,10 @@ class Detector:
         widths = {
             "object_box": 4,
             "object_visual": owl.WIDTH,
-            "object_union": CLIP_WIDTH,
-            "relation_visual": CLIP_WIDTH,
+            "object_union": CLIP.width,
+            "relation_visual": CLIP.width,
         }
-        builder, unpaired = GraphBuilder((*self.settings.words, *PREDICATES), widths), np.zeros(CLIP_WIDTH, np.float16)
+        builder, unpaired = GraphBuilder((*self.settings.words, *PREDICATES), widths), np.zeros(CLIP.width, np.float16)
         for frame, detections in enumerate(frames):
             added = [
                 builder.add_object(
@@ -80,7 +80,9 @@ class Detector:
 
         def both(box: np.ndarray) -> np.ndarray:
             low, high = np.minimum(person[:2], box[:2]) * image.size, np.maximum(person[2:], box[2:]) * image.size
-            return np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BICUBIC, (*low.tolist(), *high.tolist())))
+            return np.asarray(
+                image.resize((CLIP.side, CLIP.side), Image.Resampling.BICUBIC, (*low.tolist(), *high.tolist()))
+            )
 
         paired = paired[:MOST_PAIRS]
         for i, picture in zip(

@@ -5,12 +5,13 @@ from functools import lru_cache
 from pathlib import Path
 
 from tbsg.extraction.settings import DetectorSettings, Settings
-from tbsg_runtime.bundles.built_in import ZERO_SHOT, locate
+from tbsg_runtime.backends.base import Precision
+from tbsg_runtime.bundles.built_in import ZERO_SHOT
 from tbsg_runtime.bundles.retriever import Retriever
-from tbsg_runtime.core.spec import CLIP_WIDTH, RowSpec
+from tbsg_runtime.core.spec import RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io.features import FeatureFile
-from tbsg_runtime.scene import clip_source
+from tbsg_runtime.scene.clip_source import Phrases, derive
 from tbsg_runtime.scene.graph import SceneGraph
 
 
@@ -18,22 +19,31 @@ class _Quiet(Retriever):
     _announces = False
 
 
+@lru_cache(maxsize=2)
+def _towers(backbone: str, precision: Precision | None, threads: int | None) -> Retriever:
+    """A built-in bundle, for its two encoders."""
+    return _Quiet(f"{ZERO_SHOT}:{backbone}", precision=precision, threads=threads)
+
+
 @lru_cache(maxsize=1)
-def clip(threads: int | None) -> Retriever:
-    return _Quiet(ZERO_SHOT, precision="fp32", threads=threads)
+def _phrases(towers: Retriever) -> Phrases:
+    return towers.phrases or Phrases.embed(towers.embed)
 
 
 @lru_cache(maxsize=1)
 def detector(settings: DetectorSettings, threads: int | None) -> Callable[[Path], SceneGraph]:
     from tbsg.extraction.detector import Detector
 
-    return Detector(settings, clip(threads).image_encoder, clip(threads).embed)
+    clip = _towers("clip", "fp32", threads)  # whatever the rows are, since its relations are CLIP's
+    return Detector(settings, clip.image_encoder, clip.embed)
 
 
 def prepare(settings: Settings) -> None:
     """If an encoder cannot be had, that is said once and not tried for every video."""
-    if settings.backbone == "clip" or settings.graph != "none":
-        locate(ZERO_SHOT)
+    if settings.backbone != "vgg":
+        _towers(settings.backbone, settings.precision, None)
+    if settings.graph == "detector":
+        _towers("clip", "fp32", None)
 
 
 def make(video: Path, settings: Settings, threads: int | None) -> tuple[FeatureFile, SceneGraph | None]:
@@ -43,9 +53,9 @@ def make(video: Path, settings: Settings, threads: int | None) -> tuple[FeatureF
 
         found = vgg.rows(video, time)
     else:
-        found = clip(threads).image_encoder.rows(video, time)
-    if settings.graph == "detector":
-        return found, detector(settings.detector, threads)(video)
-    if settings.graph == "clip" and (phrases := clip(threads).phrases):
-        return found, clip_source.derive(found.rows, RowSpec(backbone="clip", widths=(CLIP_WIDTH,), time=time), phrases)
-    return found, None
+        towers = _towers(settings.backbone, settings.precision, threads)
+        encoder = towers.image_encoder.encoder.seeing(settings.view)
+        found = towers.image_encoder.rows(video, time, encoder)
+        if settings.graph == "clip":
+            return found, derive(found.rows, RowSpec.of(encoder, time), _phrases(towers))
+    return found, detector(settings.detector, threads)(video) if settings.graph == "detector" else None

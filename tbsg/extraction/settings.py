@@ -8,8 +8,9 @@ from pydantic import Field
 
 from tbsg.action_genome import OBJECTS
 from tbsg.data.annotations import read_text
-from tbsg.retriever import DETECTOR_SOURCE
+from tbsg_runtime.backends.base import Precision
 from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.core.encoder import View
 from tbsg_runtime.io.storage import Frozen
 
 MOST_WORDS = 1000
@@ -21,7 +22,9 @@ class DetectorSettings(Frozen):
 
 
 class Settings(Frozen):
-    backbone: Literal["clip", "vgg"] = "clip"
+    backbone: str
+    view: View = "centre"  # Version 1 had no other, and did not say so.
+    precision: Precision | None = None
     step_s: float = Field(1.0, ge=0.01)
     graph: Literal["none", "clip", "detector"] = "clip"
     detector: DetectorSettings = DetectorSettings()
@@ -30,16 +33,6 @@ class Settings(Frozen):
 class MadeFrom(Frozen):
     sha256: str  # of the video
     settings: Settings
-
-
-def from_options(backbone: str, step_s: float, graph: str | None, words: Path | None, fps: float | None) -> Settings:
-    detector = ({"words": read_words(words)} if words else {}) | ({} if fps is None else {"fps": fps})
-    graph = graph or ("clip" if backbone == "clip" else "none")
-    if detector and graph != DETECTOR_SOURCE:
-        raise TbsgError("--words and --fps are for --graph detector. The time between feature rows is --step.")
-    if graph == "clip" and backbone != "clip":
-        raise TbsgError("The clip graph source needs CLIP rows. Choose --graph detector or --graph none.")
-    return Settings.checked({"backbone": backbone, "step_s": step_s, "graph": graph, "detector": detector})
 
 
 def read_words(path: Path) -> tuple[str, ...]:

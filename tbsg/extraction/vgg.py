@@ -10,9 +10,11 @@ from PIL import Image
 from tbsg.encoders.pretrained import fetching, gpu_or_cpu
 from tbsg.retriever import VGG_MODEL as MODEL
 from tbsg_runtime.core.timebase import TimeBase
-from tbsg_runtime.encoders.image import BATCH, SIDE
+from tbsg_runtime.encoders.image import BATCH
 from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.video.frames import Frames
+
+SIDE = 224
 
 
 @cache

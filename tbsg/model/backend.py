@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from tbsg.encoders.text_sources import LIMIT
 from tbsg.model.network import Graphs
 from tbsg_runtime.backends.base import Backend, Precision
 from tbsg_runtime.core.arrays import Array
@@ -23,7 +24,7 @@ class TorchBackend(Backend):
     def __init__(self, graphs: Graphs, precision: Precision = "fp32") -> None:
         self.functions, self.precision = graphs.functions, precision
         self.device = next(iter(graphs.model.state_dict().values())).device
-        self._text_device = graphs.text.table.device
+        self._text_device = next(graphs.text.parameters()).device
 
     @property
     def identity(self) -> str:
@@ -31,7 +32,7 @@ class TorchBackend(Backend):
 
     def limit(self, graph: str) -> Mapping[str, int]:
         whole = dict.fromkeys(("labels", "objects", "relations"), UNLIMITED)
-        return {**whole, "blocks": 1024, "tokens": 256, "sentences": 128, "queries": 64}
+        return {**whole, "blocks": 1024, **LIMIT, "queries": 64}
 
     @torch.inference_mode()
     def run(self, graph: str, inputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -33,7 +33,7 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    """CLIP's frozen FP32 layers on a CPU. On AMD's, oneDNN is twice as fast as the BLAS that torch picks."""
+    """An encoder's frozen FP32 layers on a CPU. On AMD's, oneDNN is twice as fast as the BLAS that torch picks."""
     frozen = not (weight.requires_grad or x.requires_grad) and weight.T.is_contiguous()
     return frozen and x.is_cpu and x.dtype == weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 

@@ -27,7 +27,7 @@ class TbsgNet(nn.Module):
         if config.model.localiser == "pyramid":
             self.localiser = PyramidLocaliser(config.model, rows, scene_width, text_width)
         elif config.model.localiser == "training-free":
-            self.localiser = TrainingFreeLocaliser(len(TRIPLETS))
+            self.localiser = TrainingFreeLocaliser(len(TRIPLETS), text_width)
         else:
             clip_text, derived = config.text.encoder == "clip", bool(graph and graph.source == CLIP_SOURCE)
             self.localiser = WindowLocaliser(config.model, rows, scene_width, text_width, clip_text, derived)
@@ -84,10 +84,10 @@ class Graphs(nn.Module):
         return self.model.localiser.probe(inputs["text"])
 
     def to_half(self) -> "Graphs":
-        """Switch to FP16, in place. Norms, times and the duration weight stay in FP32."""
-        parts = [self.text, self.model.scene, self.model.localiser if self.model.localiser.takes_half else None]
+        """Switch the model to FP16, in place. Norms, times and the duration weight stay in FP32."""
+        parts = [self.model.scene, self.model.localiser if self.model.localiser.takes_half else None]
         for module in (module for part in parts if part for module in part.modules()):
-            if isinstance(module, SceneEncoder | Localiser | TextEncoder):
+            if isinstance(module, SceneEncoder | Localiser):
                 module.dtype = torch.float16
             for name, tensor in (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)):
                 if tensor.is_floating_point() and name != "sensitivity":

@@ -10,7 +10,6 @@ from tbsg.model.fast.grid import TYPICAL_LENGTH, WINDOW_POINTS, Grid
 from tbsg.model.fast.matching import KEY_CENTRING, nearness, soft_max
 from tbsg.model.layers import unit
 from tbsg.model.localiser import Encoded, Localiser
-from tbsg_runtime.core.spec import CLIP_WIDTH
 
 SAME_SCENE_COSINE, SAME_SCENE_SHARPNESS = 0.75, 40.0
 PARAPHRASE_SHARPNESS = 12.0
@@ -27,11 +26,11 @@ class TrainingFreeLocaliser(Localiser):
     phrase_mean: Tensor
     slots: Tensor
 
-    def __init__(self, phrases: int) -> None:
+    def __init__(self, phrases: int, width: int) -> None:
         super().__init__()
         self.grid = Grid(1)
-        self.register_buffer("phrases", torch.zeros(phrases, CLIP_WIDTH))
-        self.register_buffer("phrase_mean", torch.zeros(CLIP_WIDTH))
+        self.register_buffer("phrases", torch.zeros(phrases, width))
+        self.register_buffer("phrase_mean", torch.zeros(width))
         self.register_buffer("slots", torch.arange(1.0, WINDOW_POINTS + 1), persistent=False)
 
     def set_phrases(self, embeddings: Tensor) -> None:

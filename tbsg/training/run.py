@@ -65,7 +65,7 @@ class Run:
     @cached_property
     def text(self) -> Text:
         if self.record.config.text.encoder != "glove":
-            return load_text(self.record.config.text)
+            return load_text(self.record.config.text, self.record.spec.rows.encoder)
         path = self.folder / WORD_VECTORS
         with reading(path, "word vectors"):
             arrays = safetensors.numpy.load_file(path)

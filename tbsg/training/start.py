@@ -22,6 +22,7 @@ from tbsg.training.run import PREPARED, RECORD, Run, RunRecord, keep_word_vector
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.core.spec import CLIP_SOURCE, GraphSpec, Origin
+from tbsg_runtime.io.features import check_rows
 from tbsg_runtime.io.storage import atomic_folder, check_free, write_bytes, write_record
 from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
 
@@ -36,10 +37,10 @@ def graph_spec(config: Config, data: Dataset) -> GraphSpec | None:
     if first := data.outline(next(iter(data.videos))):
         return spec_like(first, config.graph.rules, t_max_s)
     if not data.spec.shared_columns:
-        raise TbsgError(
-            f"Scene graphs cannot be derived from {data.spec.backbone} rows. "
-            "Pass --graphs DIR, or train without them: --set graph.enabled=false"
+        log.warning(
+            "The graph stream is off: no --graphs were given, and none can be derived from %s rows.", data.spec.backbone
         )
+        return None
     return GraphSpec(source=CLIP_SOURCE, features={}, rules=config.graph.rules, t_max_s=t_max_s)
 
 
@@ -55,7 +56,7 @@ def create_run(
     check_free(folder, RECORD, "run", overwrite)
     if config.model.localiser == "training-free":
         raise TbsgError("The training-free model has nothing to train. Use it by its name, zero-shot.")
-    text = load_text(config.text)
+    text = load_text(config.text, data.spec.encoder)
     text.embed_queries(data.queries)  # so that a bad validation sentence is found now
     training, _ = data.split(config.train.validation, config.train.seed)
     embeddings = text.embed_queries(training.queries)
@@ -78,7 +79,11 @@ def create_run(
         check_graphs(graphs, graph, data.spec, Findings())
     phrases = None
     if data.spec.shared_columns and (config.text.encoder == "clip" or model.spec.derives_graph):
-        phrases = Phrases.embed((load_text(TextConfig()) if config.text.encoder == "glove" else text).embed)
+        phrases = Phrases.embed(
+            (load_text(TextConfig(), data.spec.encoder) if config.text.encoder == "glove" else text).embed
+        )
+        if phrases.embeddings.shape[1] != (width := len(range(data.spec.width)[data.spec.shared_columns])):
+            raise TbsgError(f"Deriving scene graphs from these rows takes a text encoder of width {width}.")
     prepared = {"videos": np.array([video.checksum for video in training.videos.values()])}
     if init:
         _take_weights(model, init)
@@ -108,12 +113,7 @@ def _videos(data: Dataset) -> Iterator[TrainingVideo]:
 
 
 def _take_weights(model: TbsgNet, init: Run) -> None:
-    ours, theirs = model.spec.rows, init.record.spec.rows
-    if (ours.backbone, ours.widths) != (theirs.backbone, theirs.widths) or not theirs.time.same_step(ours.time.step_s):
-        raise TbsgError(
-            f"{init.folder} takes {theirs.backbone} rows of width {theirs.width} every {theirs.time.step_s:.3g} s. "
-            f"This data has {ours.backbone} rows of width {ours.width} every {ours.time.step_s:.3g} s."
-        )
+    check_rows(model.spec.rows, init.record.spec.rows, f"To fine-tune {init.folder}: the data")
     if model.config.text != init.record.config.text:
         raise TbsgError(f"Fine-tuning keeps the text encoder of {init.folder}. Leave the text settings as they are.")
     weights = init.model().state_dict()

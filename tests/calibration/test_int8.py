@@ -73,9 +73,9 @@ def quantised(runs, tmp_path_factory):
 def test_an_int8_bundle_is_small_close_and_the_cpus_default(quantised, data):
     report = json.loads((quantised / "report.json").read_text())
     fp32, small = report["precisions"]["fp32"], report["precisions"]["int8"]
-    assert small["bytes"] <= 0.505 * fp32["bytes"]  # Nearly all of this model is its word table, which halves.
+    assert small["bytes"] <= 0.3 * fp32["bytes"]
     assert small["same_top_moment"] >= 85 and small["cpu_total_ms"] > 0
-    assert {layer["name"].split(".")[0] for layer in report["int8_layers"] if layer["int8"]} == {"text", "model"}
+    assert any(layer["int8"] for layer in report["int8_layers"]) and 0 < report["encoders"]["text"]["int8-cpu"] < 0.1
     assert all(layer["sensitivity"] > 0 for layer in report["int8_layers"])
     with Retriever(quantised, "cpu") as retriever:
         assert retriever.precision == "int8"

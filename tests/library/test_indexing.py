@@ -75,7 +75,7 @@ def test_a_video_that_shrinks_loses_its_later_windows(zero_shot, tmp_path):
     (folder := tmp_path / "features").mkdir()
     with Library(tmp_path / "library", "zero-shot", create=True) as library:
         for rows in (400, 30):
-            np.save(folder / "a.npy", np.random.default_rng(rows).standard_normal((rows, 512)))
+            np.save(folder / "a.npy", np.random.default_rng(rows).standard_normal((rows, 768)))
             library.index(folder)
             assert 0.8 * rows < max(hit.end for hit in everything(library)) <= rows
 
@@ -161,7 +161,7 @@ def test_videos_and_their_extracted_features_give_one_library(tbsg, zero_shot, b
 
 def test_durations_keep_moments_inside(tbsg, zero_shot, tmp_path):
     (tmp_path / "features").mkdir()
-    np.save(tmp_path / "features/00607.npy", np.random.default_rng(0).standard_normal((20, 512)))
+    np.save(tmp_path / "features/00607.npy", np.random.default_rng(0).standard_normal((20, 768)))
     for length, status in ((18.6, 0), (60, 1)):
         Path("lengths.csv").write_text(f"id,length\n00607,{length}\n")
         assert tbsg("index", "zero-shot", "features", "--library", "L", "--durations", "lengths.csv")[0] == status

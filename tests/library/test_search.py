@@ -104,7 +104,7 @@ def test_each_occurrence_in_a_long_video_is_listed_once(zero_shot, tmp_path):
     with Library(tmp_path / "library", "zero-shot", create=True) as library:
         sentence, generic = library.retriever.embed(["a giraffe eats a leaf", "person holding the box."])
         for name, planted in {"long": spans, "other": []}.items():
-            rows = rng.standard_normal(512) / 22 + rng.standard_normal((1500, 512)) / 100
+            rows = rng.standard_normal(768) / 22 + rng.standard_normal((1500, 768)) / 100
             for start, end in planted:
                 rows[start : end + 1] += 0.4 * (sentence - generic) / np.linalg.norm(sentence - generic)
             np.save(tmp_path / f"features/{name}.npy", rows)

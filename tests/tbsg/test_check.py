@@ -56,7 +56,7 @@ def test_every_fault_is_listed(files, tmp_path):
 
 @pytest.mark.parametrize(
     "change",
-    [{"step_s": 2.0}, {"durations": None}, {"backbone": None}, {"backbone": "vgg"}]
+    [{"step_s": 2.0}, {"durations": None}, {"backbone": "vgg"}]
     + [{name: (Path("nowhere"),)} for name in ("annotations", "features")]
     + [{name: Path("nowhere")} for name in ("durations", "graphs")],
 )

@@ -51,7 +51,7 @@ def test_streams_from_several_folders_are_joined(files, tmp_path):
         ({"step_s": 2.0}, r"A_rgb.npy has 20 rows, which is 40.0 s .* lasts 19.6 s. A step of 0.98 s would fit"),
         ({"step_s": 0.2, "durations": None}, "start after their video ends"),
         ({"backbone": "vgg"}, "vgg rows are 4096 wide"),
-        ({"backbone": None}, "--backbone"),
+        ({"backbone": "resnet"}, "no encoder 'resnet'"),
     ],
 )
 def test_a_wrong_description_of_the_data_is_caught(files, change, message):

@@ -8,7 +8,8 @@ from open_clip.transformer import QuickGELU, TextTransformer
 
 from tbsg import TbsgError
 from tbsg.config import TextConfig
-from tbsg.encoders.text_sources import CLIP_MODEL, CLIP_REPOSITORY, CLIP_WEIGHTS, Text, load_text
+from tbsg.encoders.blocks import Style, quick_gelu
+from tbsg.encoders.text_sources import Text, load_text
 from tbsg.encoders.text_towers import ClipText
 from tbsg_runtime.encoders.tokeniser import pack
 from tests.helpers import tiny
@@ -51,7 +52,9 @@ def test_packed_sentences_equal_open_clips_padded_ones():
         if "bias" in name or "ln_" in name:
             parameter += torch.randn_like(parameter) / 5
     sentences = ["go", "a person opens the door.", "door " * 75, *(f"cup number {index}" for index in range(60))]
-    ours = Text(ClipText(tower.state_dict()), load_text(tiny("fast").text).tokeniser).embed(sentences)
+    ours = Text(ClipText(tower.state_dict(), Style(quick_gelu)), load_text(tiny("fast").text).tokeniser).embed(
+        sentences
+    )
     np.testing.assert_allclose(ours, torch.nn.functional.normalize(tower(THEIRS(sentences))), atol=2e-6)
 
 
@@ -72,10 +75,6 @@ def test_each_packed_token_sees_its_own_beginning_and_nothing_else(beginnings, m
                 assert inputs["positions"][token] == depth
         seen += taken
     assert sorted(seen) == list(range(len(sentences)))
-
-
-def test_the_weights_come_from_where_open_clip_takes_them():
-    assert open_clip.get_pretrained_cfg(CLIP_MODEL, CLIP_WEIGHTS)["hf_hub"].rstrip("/") == CLIP_REPOSITORY
 
 
 def test_glove_is_the_mean_of_the_known_words(tmp_path):

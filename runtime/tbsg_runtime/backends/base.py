@@ -11,7 +11,14 @@ from tbsg_runtime.core.arrays import Array, DeviceArray
 from tbsg_runtime.io.storage import Frozen
 
 Precision = Literal["fp32", "fp16", "int8"]
+# How a precision is written. An encoder's INT8 has a form for CPUs beside the one that TensorRT takes.
+Form = Literal[Precision, "int8-cpu"]
 Result = TypeVar("Result")
+ON_DEMAND = ("image",)  # graphs that are loaded when first run, since a search never runs them
+
+
+def precision_of(form: Form) -> Precision:
+    return "int8" if form == "int8-cpu" else form
 
 
 class TensorSpec(Frozen):
@@ -37,7 +44,7 @@ class Signature(Frozen):
 
 
 class Backend(ABC):
-    """Runs the `scene`, `video`, `text`, `query` and `probe` graphs. This base class suits arrays on the host."""
+    """Runs a bundle's graphs, by their names. This base class suits arrays on the host."""
 
     name: str
     precision: Precision

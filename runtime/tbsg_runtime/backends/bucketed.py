@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tbsg_runtime.backends.base import Backend, Precision, Result, Signature, TensorSpec
+from tbsg_runtime.backends.base import ON_DEMAND, Backend, Precision, Result, Signature, TensorSpec
 from tbsg_runtime.backends.cuda_device import CudaDevice
 from tbsg_runtime.backends.memory import Memory
 from tbsg_runtime.core.arrays import Array, DeviceArray
@@ -106,7 +106,7 @@ class BucketedBackend(Backend):
     ) -> None:
         self.name, self.precision, self.signatures = name, precision, signatures
         self.bucket_count = max(len(signature.buckets) for signature in signatures.values())
-        self._smallest = 0
+        self._smallest, self._load = 0, load
         # ONNX Runtime keeps captured graphs per thread, so one thread does all the capturing and replaying.
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="tbsg-gpu")
 
@@ -115,8 +115,9 @@ class BucketedBackend(Backend):
             self._memory = Memory(self.device)
             self._graphs: dict[str, _Graph] = {}
             try:
-                for graph, signature in signatures.items():
-                    self._graphs[graph] = _Graph(signature, load(graph, self.device), self._memory)
+                for graph in signatures:
+                    if graph not in ON_DEMAND:
+                        self._open(graph)
                 self._readback = self._memory.pinned(STAGED_BYTES)
             except BaseException:
                 self._stop()  # The next backend to be tried needs the memory.
@@ -127,6 +128,10 @@ class BucketedBackend(Backend):
         except BaseException:
             self._worker.shutdown()
             raise
+
+    def _open(self, graph: str) -> _Graph:
+        self._graphs[graph] = _Graph(self.signatures[graph], self._load(graph, self.device), self._memory)
+        return self._graphs[graph]
 
     @property
     def identity(self) -> str:
@@ -151,7 +156,7 @@ class BucketedBackend(Backend):
             graph.staging_busy = False
 
     def run(self, graph: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        state = self._graphs[graph]
+        state = self._graphs.get(graph) or self._open(graph)
         inputs = {name: inputs[name] for name in state.signature.inputs}
         bucket = state.bucket_for(inputs, self._smallest)
         if state.staging_busy:  # The last call's copy may still be reading it.

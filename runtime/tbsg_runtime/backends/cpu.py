@@ -2,6 +2,7 @@
 
 import os
 import platform
+import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import onnxruntime
 import psutil
 
-from tbsg_runtime.backends.base import Backend, Precision
+from tbsg_runtime.backends.base import ON_DEMAND, Backend, Precision
 from tbsg_runtime.base.errors import TbsgError, describe, reading
 from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.core.arrays import Array
@@ -50,14 +51,14 @@ class CpuBackend(Backend):
     name = "cpu"
 
     def __init__(self, bundle: Bundle, precision: Precision, threads: int | None = None) -> None:
-        self.precision, self.signatures = precision, bundle.manifest.graphs
-        self.threads = threads or default_threads()
-
-        def load(graph: str) -> onnxruntime.InferenceSession:
-            return cpu_session(bundle.graph_file(graph, precision), precision, self.threads)
-
+        self.precision, self.signatures, self._bundle = precision, bundle.graphs, bundle
+        self.threads, self._loading = threads or default_threads(), threading.Lock()
+        at_once = [graph for graph in self.signatures if graph not in ON_DEMAND]
         with ThreadPoolExecutor() as pool:
-            self._sessions = dict(zip(self.signatures, pool.map(load, self.signatures), strict=True))
+            self._sessions = dict(zip(at_once, pool.map(self._load, at_once), strict=True))
+
+    def _load(self, graph: str) -> onnxruntime.InferenceSession:
+        return cpu_session(self._bundle.graph_file(graph, self.precision, on_cpu=True), self.precision, self.threads)
 
     @property
     def identity(self) -> str:
@@ -67,10 +68,13 @@ class CpuBackend(Backend):
 
     def limit(self, graph: str) -> Mapping[str, int]:
         buckets = self.signatures[graph].buckets
-        # In smaller pieces, the wide node features stay in the cache between their cast and their projection.
-        return buckets[len(buckets) // 2 if graph == "scene" else -1]
+        # In smaller pieces, wide node features and a picture's activations stay in the cache from layer to layer.
+        return buckets[len(buckets) // 2 if graph in ("scene", "image") else -1]
 
     def run(self, graph: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        if graph not in self._sessions:
+            with self._loading:
+                self._sessions[graph] = self._sessions.get(graph) or self._load(graph)
         signature = self.signatures[graph]
         names, feed = list(signature.outputs), {name: inputs[name] for name in signature.inputs}
         try:

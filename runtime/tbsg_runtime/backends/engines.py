@@ -72,7 +72,7 @@ def find_or_build(bundle: Bundle, graph: str, precision: Precision, gpu: str) ->
     cached = cache_folder() / bundle.fingerprint / name
     if not cached.is_file():
         log.info("Building the %s %s engine for %s. This happens once.", graph, precision, key)
-        build(bundle.graph_file(graph, precision), bundle.manifest.graphs[graph], cached, key)
+        build(bundle.graph_file(graph, precision), bundle.graphs[graph], cached, key)
     return cached
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, get_args
 
-from tbsg_runtime.backends.base import Backend, Precision
+from tbsg_runtime.backends.base import Backend, Form, Precision
 from tbsg_runtime.backends.bucketed import BucketedBackend, Executor
 from tbsg_runtime.backends.cpu import CpuBackend
 from tbsg_runtime.backends.cuda_device import CudaDevice
@@ -22,20 +22,38 @@ FASTEST_FIRST: dict[str, tuple[Precision, ...]] = {
 }
 
 
-def choices(bundle: Bundle, backend: str, precision: str | None) -> list[tuple[str, Precision]]:
-    """The pairs that the user's request allows, fastest first."""
-    exported = bundle.manifest.tolerances
+def _backends(backend: str) -> list[str]:
     if backend not in get_args(BackendName):
         raise TbsgError(f"There is no backend '{backend}'. Choose from {', '.join(get_args(BackendName))}.")
-    if precision not in (None, "auto", *exported):
-        remedy = f" Export it with --{precision}." if precision in get_args(Precision) else ""
-        raise TbsgError(f"The bundle {bundle.folder} has {', '.join(exported)}, not {precision}.{remedy}")
-    names = [backend]
-    if backend == "auto":
-        gpu_names = ["tensorrt", "cuda"] if installed_library() else ["cuda"]
-        names = [*gpu_names, "cpu"] if CudaDevice.present() else ["cpu"]
+    if backend != "auto":
+        return [backend]
+    gpu_names = ["tensorrt", "cuda"] if installed_library() else ["cuda"]
+    return [*gpu_names, "cpu"] if CudaDevice.present() else ["cpu"]
+
+
+def forms(backend: str, precision: str | None) -> list[Form]:
+    """What a bundle that is made on demand should hold, in the order to try: each backend's fastest, then FP32."""
+    if precision not in (None, "auto", *get_args(Precision)):
+        raise TbsgError(f"There is no precision '{precision}'. Choose from {', '.join(get_args(Precision))}.")
+    names, asked = _backends(backend), [each for each in get_args(Precision) if each == precision]
+    fastest = [(name, asked[0] if asked else FASTEST_FIRST[name][0]) for name in names]
+    found: list[Form] = ["int8-cpu" if pair == ("cpu", "int8") else pair[1] for pair in fastest]
+    return list(dict.fromkeys(found if asked else [*found, "fp32"]))
+
+
+def choices(bundle: Bundle, backend: str, precision: str | None) -> list[tuple[str, Precision]]:
+    """The pairs that the user's request allows, fastest first."""
+    exported, names = bundle.manifest.tolerances, _backends(backend)
     asked = tuple(name for name in exported if name == precision)
-    return [(name, each) for name in names for each in asked or FASTEST_FIRST[name] if each in exported]
+    if precision not in (None, "auto", *exported):
+        remedy = {"fp32": " Export it without --only."}.get(precision or "", f" Export it with --{precision}.")
+        remedy *= precision in get_args(Precision)
+        raise TbsgError(f"The bundle {bundle.folder} has {', '.join(exported)}, not {precision}.{remedy}")
+    pairs = [(name, each) for name in names for each in asked or FASTEST_FIRST[name] if each in exported]
+    pairs = [(name, each) for name, each in pairs if name == "cpu" or bundle.is_portable(each)]
+    if not pairs:
+        raise TbsgError(f"The bundle {bundle.folder} was exported with --only, in a form that {names[0]} does not use.")
+    return pairs
 
 
 def open_backend(bundle: Bundle, name: str, precision: Precision, threads: int | None) -> Backend:
@@ -49,4 +67,4 @@ def open_backend(bundle: Bundle, name: str, precision: Precision, threads: int |
             return OrtExecutor(cuda_session(bundle.graph_file(graph, precision), device), device)
         return TensorRtExecutor(find_or_build(bundle, graph, precision, device.name), device)
 
-    return BucketedBackend(name, precision, bundle.manifest.graphs, CudaDevice, load)
+    return BucketedBackend(name, precision, bundle.graphs, CudaDevice, load)

@@ -10,7 +10,6 @@ MAX_WORKBOOK_CELLS = 5_000_000  # counting the empty ones before each that is fi
 MAX_LABELS = 4096  # keeps the constructor's (clip, subject, predicate, object, frame) key inside 63 bits
 MAX_FRAMES_PER_CLIP = 64
 MAX_QUERY_CHARACTERS = 2000
-MAX_QUERY_TOKENS = 75  # CLIP's 77, less the start and end marks
 MAX_TOP_K = 1000
 
 MAX_GRAPH_FRAMES = 2_500_000  # 23 hours at 30 frames a second

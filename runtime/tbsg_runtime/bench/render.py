@@ -7,10 +7,11 @@ from typing import Any
 from tbsg_runtime.base.console import table
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bench.jobs import STAGES
-from tbsg_runtime.io.storage import atomic_file
+from tbsg_runtime.io.storage import atomic_file, check_replaceable
 
 PERCENTILES = ("p50_ms", "p95_ms", "p99_ms")
 HEADINGS = ["p50 ms", "p95 ms", "p99 ms"]
+MARK = "tbsg serve-bench"
 PICTURE_SUFFIXES = (".png", ".svg", ".pdf")
 TOTALS = {
     "total": "total",
@@ -74,6 +75,7 @@ def text(result: dict[str, Any]) -> str:
 def check_picture(path: Path) -> None:
     if path.suffix.lower() not in PICTURE_SUFFIXES:
         raise TbsgError(f"--plot takes a file ending in {', '.join(PICTURE_SUFFIXES)}, not {path}.")
+    check_replaceable(path, MARK, "a plot")
 
 
 def picture(results: Sequence[dict[str, Any]], path: Path) -> None:
@@ -110,4 +112,4 @@ def picture(results: Sequence[dict[str, Any]], path: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(handles=shown.values(), labels=shown, loc="outside lower center", ncols=4, frameon=False)
     with atomic_file(path) as scratch:
-        figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=130)
+        figure.savefig(scratch, format=path.suffix[1:].lower(), dpi=130, metadata={"Title": MARK})

@@ -1,5 +1,7 @@
 """The names `zero-shot` and `zero-shot:BACKBONE`: which encoder they mean, and their bundles in the cache folder."""
 
+import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -7,16 +9,18 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from tbsg_runtime.backends.base import Form
 from tbsg_runtime.base.console import log
-from tbsg_runtime.base.errors import TbsgError
-from tbsg_runtime.bundles.bundle import MANIFEST
-from tbsg_runtime.core.encoder import CLIP, DEFAULT, built_in
+from tbsg_runtime.base.errors import DamagedBundleError, TbsgError
+from tbsg_runtime.bundles.bundle import MANIFEST, Bundle
+from tbsg_runtime.core.encoder import CLIP, DEFAULT, NAMES, built_in, usual_name
 from tbsg_runtime.io.features import SUFFIXES, FeatureFile, read_features
 from tbsg_runtime.io.storage import cache_folder
 
 ZERO_SHOT = "zero-shot"
-VERSION = 4  # Raise it when the bundle changes, so that cached copies are made again.
+VERSION = 5  # Raise it when the bundle changes, so that cached copies are made again.
 FILES_ASKED = 8
+DOWNLOADS = {"siglip2": "1.5 GB", "clip": "600 MB"}
 
 
 def is_built_in(bundle: Path | str) -> bool:
@@ -25,11 +29,7 @@ def is_built_in(bundle: Path | str) -> bool:
 
 def backbone_of(bundle: Path | str) -> str:
     """The backbone that a built-in name means."""
-    return _usual(Path(bundle).as_posix().partition(":")[2]) or DEFAULT.backbone
-
-
-def _usual(backbone: str) -> str:
-    return known.backbone if (known := built_in(backbone)) else backbone
+    return usual_name(Path(bundle).as_posix().partition(":")[2]) or DEFAULT.backbone
 
 
 def resolve(
@@ -47,8 +47,8 @@ def resolve(
     if not is_built_in(bundle):
         return bundle
     if ":" not in str(bundle):
-        return f"{ZERO_SHOT}:{_usual(backbone or known or _made(features) or DEFAULT.backbone)}"
-    if backbone and _usual(backbone) != backbone_of(bundle):
+        return f"{ZERO_SHOT}:{usual_name(backbone or known or _made(features) or DEFAULT.backbone)}"
+    if backbone and usual_name(backbone) != backbone_of(bundle):
         raise TbsgError(f"{bundle} and --backbone {backbone} name different encoders. Leave one out.")
     return f"{ZERO_SHOT}:{backbone_of(bundle)}"
 
@@ -67,26 +67,57 @@ def _made(features: Iterable[Path | FeatureFile]) -> str | None:
     return None
 
 
-def locate(bundle: Path | str) -> Path:
-    """A bundle's folder. A built-in one is made on first use."""
-    if not is_built_in(bundle):
-        return Path(bundle)
-    from filelock import FileLock
-
-    folder = cache_folder() / f"{ZERO_SHOT}-{VERSION}"
-    if not (folder / MANIFEST).is_file():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not (folder / MANIFEST).is_file():
-                _export(folder)
-    return folder
+def cached_folder(backbone: str, form: Form) -> Path:
+    return cache_folder() / re.sub(r"[^\w.-]", "-", f"{ZERO_SHOT}-{VERSION}-{backbone}-{form}")
 
 
-def _export(folder: Path) -> None:
-    """In a child process, so that this one never loads torch and gets the memory back."""
-    log.info("Making the training-free bundle from CLIP. This happens once, and downloads 600 MB.")
-    command = [sys.executable, "-P", "-m", "tbsg", "export", ZERO_SHOT, "--fp16", "--no-tensorrt", "--out", str(folder)]
-    child = subprocess.run(command, capture_output=True, text=True, check=False)
-    if child.returncode and not (folder / MANIFEST).is_file():  # The child of a killed process may have made it.
-        reason = (child.stderr.strip() or "it gave no reason").splitlines()[-1].removeprefix("error: ")
-        raise TbsgError(f"The training-free bundle could not be made: {reason}")
+class BuiltInBundle(Bundle):
+    """It is made on first use, and again if it is ever found damaged."""
+
+    def __init__(self, backbone: str, form: Form) -> None:
+        self._backbone, self._form, self.folder = backbone, form, cached_folder(backbone, form)
+        try:
+            super().__init__(self.folder)
+        except TbsgError:
+            self._make()
+
+    def file(self, name: str) -> Path:
+        try:
+            return super().file(name)
+        except DamagedBundleError:
+            self._make()
+            return super().file(name)
+
+    def _make(self) -> None:
+        from filelock import FileLock
+
+        if "/" not in self._backbone and self._backbone not in DOWNLOADS:
+            raise TbsgError(f"There is no encoder '{self._backbone}'. {NAMES}")
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{self.folder}.lock"):
+            if not self._is_whole():  # Another process may have made it meanwhile.
+                self._export()
+        super().__init__(self.folder)
+
+    def _is_whole(self) -> bool:
+        try:
+            bundle = Bundle(self.folder)
+            return all(map(bundle.file, bundle.manifest.files))
+        except TbsgError:
+            return False
+
+    def _export(self) -> None:
+        """In a child process, so that this one never loads torch and gets the memory back."""
+        name = f"{ZERO_SHOT}:{self._backbone}"
+        if self.folder.exists():
+            log.warning("The cached bundle %s is damaged, so it is made again.", self.folder)
+            shutil.rmtree(self.folder)
+        else:
+            size = DOWNLOADS.get(self._backbone, "its weights")
+            log.info("Making %s in %s. This happens once, and the first time downloads %s.", name, self._form, size)
+        options = [f"--only={self._form}", "--no-tensorrt", f"--out={self.folder}"]
+        command = [sys.executable, "-P", "-m", "tbsg", "export", name, *options]
+        child = subprocess.run(command, capture_output=True, errors="replace", check=False)
+        if child.returncode and not (self.folder / MANIFEST).is_file():  # A killed process's child may have made it.
+            reason = (child.stderr.strip() or "it gave no reason").splitlines()[-1].removeprefix("error: ")
+            raise TbsgError(f"{name} could not be made: {reason}")

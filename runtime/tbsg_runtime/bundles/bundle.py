@@ -8,20 +8,24 @@ from typing import Literal
 import numpy as np
 import safetensors.numpy
 
-from tbsg_runtime.backends.base import Precision, Signature
-from tbsg_runtime.base.errors import DamagedBundleError, reading
+from tbsg_runtime.backends.base import Form, Precision, Signature, TensorSpec
+from tbsg_runtime.base.errors import DamagedBundleError, naming, reading
+from tbsg_runtime.core.encoder import Encoder
 from tbsg_runtime.core.spec import ModelSpec
-from tbsg_runtime.io.storage import Frozen, checksum, digest, newest, read_record, stays_inside
+from tbsg_runtime.io.storage import FolderKind, Frozen, checksum, digest, newest, read_record, stays_inside
 
 MANIFEST = "manifest.json"
 TOKENISER = "tokenizer.json"
 DEFAULT_PARENT = Path("bundles")
+WEIGHTS_SUFFIX = ".data"  # of the file beside an encoder's graph
+IMAGE_REFERENCE = "reference/image.safetensors"
+VERSION_1_IMAGE = "onnx/image.onnx"  # in FP32 for every precision, and not among the manifest's graphs
 
 
 class Manifest(Frozen):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     preset: str
-    parameters: int  # of the model, without the frozen text encoder
+    parameters: int  # of the model, without the frozen encoders
     spec: ModelSpec
     graphs: dict[str, Signature]
     tolerances: dict[Precision, float]  # for each exported precision, how far it may be from the reference outputs
@@ -32,8 +36,19 @@ class Manifest(Frozen):
         return self.model_copy(update={"checksum": digest(self.model_dump(mode="json", exclude={"checksum"}))})
 
 
-def graph_name(graph: str, precision: Precision) -> str:
-    return f"onnx/{graph}.{precision}.onnx"
+BUNDLE = FolderKind("bundle", MANIFEST, lambda folder: read_record(folder, MANIFEST, "bundle", Manifest).files)
+
+
+def graph_name(graph: str, form: Form) -> str:
+    return f"onnx/{graph}.{form}.onnx"
+
+
+def image_signature(encoder: Encoder) -> Signature:
+    return Signature(
+        inputs={"pixels": TensorSpec(dtype="uint8", shape=("pictures", encoder.side, encoder.side, 3))},
+        outputs={"embeddings": TensorSpec(dtype="float32", shape=("pictures", encoder.width))},
+        buckets=tuple({"pictures": pictures} for pictures in (1, 2, 8)),
+    )
 
 
 def newest_bundle() -> Path:
@@ -54,7 +69,7 @@ class Bundle:
             if not stays_inside(name):
                 raise self._damaged(MANIFEST, f"lists {name!r}, which is not a path inside the bundle")
         for name in self.manifest.files:
-            with reading(self.folder / name, "part of a bundle"):
+            with naming(self.folder / name, "part of a bundle"):
                 if not (self.folder / name).is_file():
                     raise self._damaged(name, "is missing")
 
@@ -75,12 +90,33 @@ class Bundle:
             self._checked.add(name)
         return path
 
-    def graph_file(self, graph: str, precision: Precision) -> Path:
-        return self.file(graph_name(graph, precision))
+    @property
+    def graphs(self) -> dict[str, Signature]:
+        encoder = self.manifest.spec.rows.encoder
+        is_unlisted = encoder and VERSION_1_IMAGE in self.manifest.files
+        return self.manifest.graphs | ({"image": image_signature(encoder)} if encoder and is_unlisted else {})
+
+    def is_portable(self, precision: Precision) -> bool:
+        """Whether it has this precision for more than the CPU."""
+        return graph_name("text", precision) in self.manifest.files
+
+    def graph_files(self, graph: str, precision: Precision, on_cpu: bool = False) -> list[str]:
+        """The graph's own, and then any that holds its weights."""
+        name, files = graph_name(graph, precision), self.manifest.files
+        if on_cpu and precision == "int8" and graph_name(graph, "int8-cpu") in files:
+            name = graph_name(graph, "int8-cpu")
+        elif graph == "image" and VERSION_1_IMAGE in files:
+            name = VERSION_1_IMAGE
+        return [name] + [name + WEIGHTS_SUFFIX] * (name + WEIGHTS_SUFFIX in files)
+
+    def graph_file(self, graph: str, precision: Precision, on_cpu: bool = False) -> Path:
+        first, *_ = map(self.file, self.graph_files(graph, precision, on_cpu))
+        return first
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
-        with reading(self.folder / name, "safetensors"):
-            return safetensors.numpy.load_file(self.file(name))
+        path = self.file(name)
+        with reading(path, "safetensors"):
+            return safetensors.numpy.load_file(path)
 
     @cached_property
     def tokeniser_description(self) -> str:

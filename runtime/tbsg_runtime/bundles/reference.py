@@ -1,6 +1,6 @@
 """Reference inputs and outputs: PyTorch's answers, which every backend must reproduce before it serves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from tbsg_runtime.backends.base import Precision
-from tbsg_runtime.base.errors import TbsgError, reading
-from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.backends.base import Backend, Precision
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.bundles.bundle import IMAGE_REFERENCE, Bundle
 from tbsg_runtime.core.decoding import END, SCORE, START
 from tbsg_runtime.core.pipeline import Pipeline, Queries
+from tbsg_runtime.encoders.image import ImageEncoder
 from tbsg_runtime.io.storage import cache_folder, digest, write_bytes
 from tbsg_runtime.scene.graph import SceneGraph
 
@@ -32,6 +33,11 @@ class Case:
         real = [found[:, found[0, :, END] > found[0, :, START]] for found in windows]
         probe = np.concatenate(list(pipeline.probe(embeddings[0]).values()))
         return {"embeddings": embeddings, "probe": probe, "candidates": np.concatenate(real, axis=1)}
+
+    def deviation(self, pipeline: Pipeline, sentences: Sequence[str], expected: dict[str, np.ndarray]) -> float:
+        """The model is given the expected embeddings, so that the text encoder's rounding counts only once."""
+        found = self.answer(pipeline, expected["embeddings"])
+        return deviation(found | {"embeddings": pipeline.embed(sentences)}, expected)
 
 
 def deviation(found: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> float:
@@ -60,23 +66,40 @@ def save_case(folder: Path, name: str, case: Case, expected: Mapping[Precision, 
 def load_case(bundle: Bundle, name: str, precision: Precision) -> tuple[Case, dict[str, np.ndarray]]:
     arrays = bundle.arrays(f"reference/{name}.safetensors")
     graph = SceneGraph.load(bundle.file(f"reference/{name}.graph.safetensors")) if bundle.manifest.spec.graph else None
-    with reading(bundle.folder, "a bundle with reference outputs"):
-        expected = {key: arrays[f"{precision}.{key}"] for key in ("embeddings", "probe", "candidates")}
+    names = {key: f"{precision}.{key}" for key in ("embeddings", "probe", "candidates")}
+    if missing := {"rows", *names.values()} - arrays.keys():
+        raise TbsgError(f"The bundle {bundle.folder} has no reference for {min(missing)}. Export it again.")
+    expected = {key: arrays[name] for key, name in names.items()}
     return Case(arrays["rows"], graph), expected
 
 
 def verify(pipeline: Pipeline, bundle: Bundle) -> float:
     """Replay the reference inputs in every bucket, which also warms them all. Returns the worst deviation."""
     backend, worst = pipeline.engine, 0.0
-    tolerance = bundle.manifest.tolerances[backend.precision]
     cases = [load_case(bundle, name, backend.precision) for name in CASES]
     try:
         for bucket in range(backend.bucket_count):
             backend.use_buckets_from(bucket)
             for case, expected in cases:
-                worst = max(worst, deviation(case.answer(pipeline), expected))
+                worst = max(worst, case.deviation(pipeline, SENTENCES, expected))
     finally:
         backend.use_buckets_from(0)
+    return _allowed(worst, backend, bundle)
+
+
+def verify_image(encoder: ImageEncoder, bundle: Bundle) -> float:
+    """The same for the image encoder, with a batch of each bucket's size."""
+    arrays, errors = bundle.arrays(IMAGE_REFERENCE), []
+    most = encoder.backend.limit("image")["pictures"]
+    for size in (size for bucket in bundle.graphs["image"].buckets if (size := bucket["pictures"]) <= most):
+        index = np.arange(size) % len(arrays["pixels"])
+        errors.append(np.linalg.norm(encoder(arrays["pixels"][index]) - arrays["embeddings"][index]) / size**0.5)
+    # Version 1 stored that encoder's weights in FP16.
+    return _allowed(float(np.max(errors)), encoder.backend, bundle, 0.01 * (bundle.manifest.format_version == 1))
+
+
+def _allowed(worst: float, backend: Backend, bundle: Bundle, least_tolerance: float = 0.0) -> float:
+    tolerance = max(least_tolerance, bundle.manifest.tolerances[backend.precision])
     if not worst <= tolerance:
         raise TbsgError(
             f"{backend.name} {backend.precision} does not reproduce the bundle's reference outputs on this machine "
@@ -85,11 +108,10 @@ def verify(pipeline: Pipeline, bundle: Bundle) -> float:
     return worst
 
 
-def verify_once(pipeline: Pipeline, bundle: Bundle) -> None:
-    """`verify`, unless this bundle has passed with the same backend, precision, hardware and libraries."""
-    backend = pipeline.engine
-    stamp = cache_folder() / bundle.fingerprint / f"verified-{digest([backend.identity, backend.precision])}"
+def once(check: Callable[[], float], what: str, backend: Backend, bundle: Bundle) -> None:
+    """Run a check, unless this bundle has passed it with the same backend, precision, hardware and libraries."""
+    stamp = cache_folder() / bundle.fingerprint / f"verified-{digest([what, backend.identity, backend.precision])}"
     if not stamp.is_file():
-        verify(pipeline, bundle)
+        check()
         with suppress(OSError):  # Without a writable cache, it is verified every time.
             write_bytes(stamp, backend.identity.encode())

@@ -1,34 +1,42 @@
 """The public way to serve a bundle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from tbsg_runtime.backends.base import Precision
-from tbsg_runtime.backends.selection import BackendName, choices, open_backend
+from tbsg_runtime.backends.selection import BackendName, choices, forms, open_backend
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import DamagedBundleError, TbsgError
 from tbsg_runtime.bundles import reference
-from tbsg_runtime.bundles.built_in import locate
+from tbsg_runtime.bundles.built_in import BuiltInBundle, backbone_of, is_built_in, resolve
 from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.core.pipeline import EncodedVideo, Pipeline
 from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.encoders.image import ImageEncoder
 from tbsg_runtime.encoders.tokeniser import Tokeniser
 from tbsg_runtime.io.features import SUFFIXES as FEATURE_SUFFIXES
 from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
 from tbsg_runtime.scene.graph import SceneGraph
 
-if TYPE_CHECKING:
-    from tbsg_runtime.encoders.image import ImageEncoder
-
 
 def _is_video(features: Any) -> bool:
     return isinstance(features, str | Path) and Path(features).suffix.lower() not in FEATURE_SUFFIXES
+
+
+def _attempts(bundle: Path | str, backend: str, precision: str | None) -> Iterator[tuple[Bundle, str, Precision]]:
+    """Fastest first. A built-in bundle is made in one form at a time, and only when its turn comes."""
+    bundles: Iterator[Bundle]
+    if is_built_in(bundle):
+        bundles = (BuiltInBundle(backbone_of(bundle), form) for form in forms(backend, precision))
+    else:
+        bundles = iter([Bundle(bundle)])
+    return ((each, *pair) for each in bundles for pair in choices(each, backend, precision))
 
 
 class Retriever(Pipeline):
@@ -40,7 +48,8 @@ class Retriever(Pipeline):
 
     By default it takes the fastest backend and precision that reproduce the bundle's reference outputs on this
     machine. A backend or precision that you name is used or raises `TbsgError`: nothing stands in for it.
-    `threads` is for the CPU backend, and defaults to the physical cores.
+    `threads` is for the CPU backend, and defaults to the physical cores. `backbone` chooses the encoder of
+    "zero-shot", which is otherwise SigLIP 2; a folder must agree with it.
     """
 
     # Extractors that need torch, by `RowSpec.model` and `GraphSpec.source`. Importing `tbsg` adds them.
@@ -55,33 +64,47 @@ class Retriever(Pipeline):
         backend: BackendName = "auto",
         precision: Precision | None = None,
         threads: int | None = None,
+        *,
+        backbone: str | None = None,
     ) -> None:
-        self.bundle, self.threads = Bundle(locate(bundle)), threads
-        manifest = self.bundle.manifest
-        if manifest.spec.origin == "untrained" and not self._accepts_untrained:
-            raise TbsgError(f"{bundle} has random weights (--untrained), so only `tbsg serve-bench` accepts it.")
         if threads is not None and threads < 1:
             raise TbsgError(f"threads must be 1 or more, not {threads}.")
-        tokeniser = Tokeniser(self.bundle.tokeniser_description)
-        phrases = Phrases.load(self.bundle.file(PHRASES_FILE)) if PHRASES_FILE in manifest.files else None
-
-        remaining = choices(self.bundle, backend, precision)
-        while True:
-            name, chosen = remaining.pop(0)
-            engine = None
+        self.threads, failure = threads, None
+        for each, name, chosen in _attempts(resolve(bundle, backbone), backend, precision):
+            if failure:
+                log.warning("Skipping %s %s: %s", *failure)
+            self._check(each, backbone)
             try:
-                engine = open_backend(self.bundle, name, chosen, threads)
-                super().__init__(manifest.spec, engine, tokeniser, phrases)
-                reference.verify_once(self, self.bundle)
+                self._start(each, name, chosen)
                 break
+            except DamagedBundleError:
+                raise
             except TbsgError as error:
-                if engine:
-                    engine.close()
-                if not remaining or isinstance(error, DamagedBundleError):
-                    raise
-                log.warning("Skipping %s %s: %s", name, chosen, error)
+                failure = (name, chosen, error)
+        else:
+            assert failure
+            raise failure[-1]
         if self._announces:
             log.info("%s, on %s in %s.", self.description, self.backend, self.precision)
+
+    def _check(self, bundle: Bundle, backbone: str | None) -> None:
+        spec = bundle.manifest.spec
+        if spec.origin == "untrained" and not self._accepts_untrained:
+            raise TbsgError(f"{bundle.folder} has random weights (--untrained), so only `tbsg serve-bench` accepts it.")
+        if backbone and not isinstance(bundle, BuiltInBundle):
+            spec.rows.check_backbone(backbone)
+
+    def _start(self, bundle: Bundle, name: str, precision: Precision) -> None:
+        spec = bundle.manifest.spec
+        phrases = Phrases.load(bundle.file(PHRASES_FILE)) if PHRASES_FILE in bundle.manifest.files else None
+        tokeniser = Tokeniser(bundle.tokeniser_description, spec.text_encoder)
+        self.bundle, engine = bundle, open_backend(bundle, name, precision, self.threads)
+        try:
+            super().__init__(spec, engine, tokeniser, phrases)
+            reference.once(partial(reference.verify, self, bundle), "model", engine, bundle)
+        except BaseException:
+            engine.close()
+            raise
 
     @property
     def backend(self) -> str:
@@ -95,7 +118,7 @@ class Retriever(Pipeline):
     def description(self) -> str:
         manifest = self.bundle.manifest
         if manifest.spec.origin == "training-free":
-            return "The training-free CLIP model"
+            return f"The training-free model on {manifest.spec.rows.backbone}"
         notes = {
             "synthetic": ", trained on the synthetic sample",
             "untrained": ", untrained",
@@ -116,10 +139,13 @@ class Retriever(Pipeline):
         return super().encode(features, graph, duration_s=duration_s)
 
     @cached_property
-    def image_encoder(self) -> "ImageEncoder":
-        from tbsg_runtime.encoders.image import ImageEncoder
-
-        return ImageEncoder(self.bundle, self.backend != "cpu", self.threads)
+    def image_encoder(self) -> ImageEncoder:
+        """It is loaded, and proves itself, when first asked for."""
+        if not (self.spec.rows.encoder and "image" in self.bundle.graphs):
+            raise TbsgError(f"This model takes {self.spec.rows.backbone} rows, so its bundle has no image encoder.")
+        encoder = ImageEncoder(self.engine, self.spec.rows.encoder, self._call)
+        reference.once(partial(reference.verify_image, encoder, self.bundle), "image", self.engine, self.bundle)
+        return encoder
 
     def row_extractor(self) -> Callable[[Path], FeatureFile]:
         """What turns a video into this model's rows."""

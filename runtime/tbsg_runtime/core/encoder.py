@@ -45,6 +45,7 @@ SIGLIP2 = Encoder(name="ViT-B-16-SigLIP2/webli", width=768, context=64, causal=F
 CLIP = Encoder(name="ViT-B-32-quickgelu/openai", width=512, context=77, causal=True, cleaning="lower", side=224)
 BUILT_IN = {"siglip2": SIGLIP2, "clip": CLIP}
 DEFAULT = SIGLIP2
+NAMES = "The encoders are siglip2, clip, and open_clip's by NAME/TAG, such as ViT-B-32/laion2b_s34b_b79k."
 _SPELLINGS = {
     "siglip2": r"siglip2|(hfhub)?(timm)?vitb16siglip2(webli)?|(google)?siglip2basepatch16224",
     "clip": r"clip|(hfhub)?(timm|openai|sentencetransformers)?(clip)?(vit)?b(ase)?(patch)?32(clip224)?(openai)?",
@@ -53,6 +54,10 @@ _SPELLINGS = {
 
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]|quickgelu", "", name.lower())
+
+
+def usual_name(backbone: str) -> str:
+    return known.backbone if (known := built_in(backbone)) else backbone
 
 
 def built_in(name: str) -> Encoder | None:

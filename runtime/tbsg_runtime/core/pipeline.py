@@ -1,7 +1,7 @@
 """From features and a sentence to moments, on any backend. Serving, evaluation and export checks all run this."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -16,7 +16,8 @@ from tbsg_runtime.core import decoding, windows
 from tbsg_runtime.core.arrays import Array, as_array
 from tbsg_runtime.core.decoding import END, START
 from tbsg_runtime.core.spec import ModelSpec
-from tbsg_runtime.encoders.tokeniser import Tokeniser, pack
+from tbsg_runtime.encoders.text import embed
+from tbsg_runtime.encoders.tokeniser import Tokeniser
 from tbsg_runtime.io.features import (
     FeatureFile,
     check_row_count,
@@ -83,7 +84,7 @@ class Pipeline:
         """Do all the work that does not depend on the query.
 
         `features` is an array [rows, width] on the host or the GPU, a feature file, or a list of files with one
-        stream each. `graph` may be left out if the model needs none or derives its own from CLIP rows.
+        stream each. `graph` may be left out if the model needs none or derives its own from the rows.
         Moments end within `duration_s`, which by default follows from the number of rows.
         """
         found = self.read(features, duration_s)
@@ -202,16 +203,14 @@ class Pipeline:
         return check_graph(graph, self.spec, duration_s, "The scene graph")
 
     def _embed(self, sentences: Sequence[str]) -> np.ndarray:
-        if isinstance(sentences, str):
-            raise TbsgError("Pass a list of sentences, not one string.")
-        limit, embeddings = self.engine.limit("text"), np.empty((len(sentences), self.spec.text_width), np.float32)
-        for taken, inputs in pack(list(map(self.tokeniser, sentences)), limit["tokens"], limit["sentences"]):
-            embeddings[taken] = self.engine.fetch(self.engine.run("text", inputs)["embeddings"][: len(taken)])
-        return embeddings
+        def run(inputs: Mapping[str, np.ndarray]) -> np.ndarray:
+            return self.engine.fetch(self.engine.run("text", inputs)["embeddings"])
+
+        return embed(sentences, self.tokeniser, run, self.engine.limit("text"), self.spec.text_width)
 
     def _embed_one(self, sentence: str) -> Array:
         """It stays on the device, so the query graph is queued while the text graph still runs."""
-        ((_, inputs),) = pack([self.tokeniser(sentence)], self.engine.limit("text")["tokens"], 1)
+        ((_, inputs),) = self.tokeniser.calls([sentence], self.engine.limit("text"))
         return self.engine.run("text", inputs)["embeddings"][:1]
 
     def _encode(self, rows: Array, graph: SceneGraph | None, duration_s: float) -> EncodedVideo:

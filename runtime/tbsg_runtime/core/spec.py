@@ -4,14 +4,14 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
+from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.base.limits import MAX_FRAMES_PER_CLIP
-from tbsg_runtime.core.encoder import BUILT_IN, CLIP, Encoder
+from tbsg_runtime.core.encoder import BUILT_IN, CLIP, Encoder, usual_name
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io.storage import Frozen
 
 Origin = Literal["trained", "synthetic", "untrained", "training-free", "oracle"]
 TextKind = Literal["clip", "glove", "random"]  # clip: the text tower of the rows' encoder, or CLIP's if they have none
-CLIP_WIDTH = 512
 CLIP_SOURCE = "clip"
 UNNAMED = "other"  # the backbone of rows from an extractor that we do not know
 # What rows that carry no record are taken to be. Other tools, and version 1, show CLIP the middle of the frame.
@@ -38,6 +38,12 @@ class RowSpec(Frozen):
     def of(cls, encoder: Encoder, time: TimeBase) -> "RowSpec":
         """The rows that an encoder makes."""
         return cls(backbone=encoder.backbone, widths=(encoder.width,), time=time, model=encoder.name, encoder=encoder)
+
+    def check_backbone(self, named: str) -> None:
+        if usual_name(named) != self.backbone and not (
+            self.reads_video and self.encoder and self.encoder.answers_to(named)
+        ):
+            raise TbsgError(f"The model takes {self.backbone} features, not {named}.")
 
     @property
     def width(self) -> int:
@@ -96,6 +102,11 @@ class ModelSpec(Frozen):
     window_rows: int  # longer videos go through overlapping windows
     decoding: Decoding
     confidence: tuple[float, ...] | None = None  # fitted after training; see `tbsg_runtime.core.decoding.confidence`
+
+    @property
+    def text_encoder(self) -> Encoder:
+        """Whose rules its sentences follow. Word vectors follow CLIP's."""
+        return self.rows.encoder if self.rows.encoder and self.text != "glove" else CLIP
 
     @property
     def derives_graph(self) -> bool:

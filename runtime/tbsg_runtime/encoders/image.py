@@ -1,29 +1,22 @@
-"""CLIP rows from a video file, with a bundle's own image encoder and no torch."""
+"""Rows from a video file, with a bundle's own image encoder and no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from tbsg_runtime.backends.cpu import cpu_session, default_threads
-from tbsg_runtime.backends.ort_cuda import cuda_session
-from tbsg_runtime.base.errors import TbsgError, describe
-from tbsg_runtime.bundles.bundle import Bundle
-from tbsg_runtime.core.encoder import CLIP
+from tbsg_runtime.backends.base import Backend
+from tbsg_runtime.core.encoder import Encoder
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io.features import FeatureFile
-from tbsg_runtime.io.video.frames import Frames
 
-IMAGE_GRAPH = "onnx/image.onnx"
-IMAGE_REFERENCE = "reference/image.safetensors"
-SIDE = 224
 BATCH = 8
-TOLERANCE = 0.01
 
 
-def centre_square(image: Image.Image, side: int = SIDE) -> np.ndarray:
-    """CLIP's view of a picture: its middle square, [side, side, 3] in bytes."""
+def centre_square(image: Image.Image, side: int) -> np.ndarray:
+    """[side, side, 3] in bytes"""
     short = min(image.size)
     left, top = (image.width - short) / 2, (image.height - short) / 2
     box = (left, top, left + short, top + short)
@@ -31,26 +24,36 @@ def centre_square(image: Image.Image, side: int = SIDE) -> np.ndarray:
 
 
 class ImageEncoder:
-    """Like every backend, it first has to reproduce PyTorch's output for the bundle's reference picture."""
+    """The `image` graph of a backend. `call` is its pipeline's, which knows whether it has been closed."""
 
-    def __init__(self, bundle: Bundle, on_gpu: bool = False, threads: int | None = None) -> None:
-        path = bundle.file(IMAGE_GRAPH)
-        self._session = cuda_session(path, None) if on_gpu else cpu_session(path, "fp32", threads or default_threads())
-        reference = bundle.arrays(IMAGE_REFERENCE)
-        if not np.linalg.norm(self(list(reference["pixels"])) - reference["embeddings"], axis=1).max() <= TOLERANCE:
-            raise TbsgError("The image encoder does not reproduce the bundle's reference output on this machine.")
+    def __init__(
+        self, backend: Backend, encoder: Encoder, call: Callable[[Callable[[], np.ndarray]], np.ndarray]
+    ) -> None:
+        self.backend, self.encoder, self._call = backend, encoder, call
 
-    def __call__(self, squares: Sequence[np.ndarray]) -> np.ndarray:
-        """Unit-length embeddings [pictures, 512]"""
-        pixels = np.stack(squares)
-        try:
-            return self._session.run(None, {"pixels": pixels})[0]
-        except Exception as error:  # ONNX Runtime's errors, such as a GPU out of memory, share no narrower class.
-            raise TbsgError(f"ONNX Runtime could not run the image encoder: {describe(error)}") from error
+    def __call__(self, squares: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
+        """Unit-length embeddings [pictures, width]. Other callers get their turns between the batches."""
+        size, embeddings = self.backend.limit("image")["pictures"], [np.empty((0, self.encoder.width), np.float32)]
+        for first in range(0, len(squares), size):
+            embeddings.append(self._call(partial(self._run, np.ascontiguousarray(squares[first : first + size]))))
+        return np.concatenate(embeddings)
 
-    def rows(self, path: Path, time: TimeBase) -> FeatureFile:
-        """A video's rows, rounded as they are when stored."""
-        frames = Frames(path)
-        rows = [self(batch).astype(np.float16) for batch in frames.batches(time, centre_square, BATCH, "Reading")]
-        found = np.concatenate(rows).astype(np.float32)
-        return FeatureFile(path, found, time, frames.duration_s, CLIP.name, frames.cuts_s, None, CLIP.seeing("centre"))
+    def _run(self, pixels: np.ndarray) -> np.ndarray:
+        return self.backend.fetch(self.backend.run("image", {"pixels": pixels})["embeddings"][: len(pixels)])
+
+    def rows(self, path: Path, time: TimeBase, encoder: Encoder | None = None) -> FeatureFile:
+        """A video's rows, rounded as they are when stored. `encoder` asks for another view than the model's."""
+        from tbsg_runtime.io.video.frames import Frames  # A search need not load the decoders.
+
+        frames, encoder, parts, shown = Frames(path), encoder or self.encoder, [], []
+        if encoder.view == "whole":
+            for batch in frames.pictures(time, (encoder.side, encoder.side), BATCH, "Reading"):
+                parts.append(self(batch.pixels).astype(np.float16))
+                shown.append(batch.rows)
+            rows = np.concatenate(parts)[np.concatenate(shown)]
+        else:
+            batches = frames.batches(time, partial(centre_square, side=encoder.side), BATCH, "Reading")
+            rows = np.concatenate([self(squares).astype(np.float16) for squares in batches])
+        return FeatureFile(
+            path, rows.astype(np.float32), time, frames.duration_s, encoder.name, frames.cuts_s, encoder=encoder
+        )

@@ -1,46 +1,62 @@
 """Sentences to token ids, and token ids to inputs for the text graph."""
 
 import html
-from collections.abc import Iterator, Sequence
+import string
+from collections.abc import Iterator, Mapping, Sequence
 
 import ftfy
 import numpy as np
 from tokenizers import Tokenizer
 
 from tbsg_runtime.base.errors import LongQueryError, TbsgError
-from tbsg_runtime.base.limits import MAX_QUERY_CHARACTERS, MAX_QUERY_TOKENS
+from tbsg_runtime.base.limits import MAX_QUERY_CHARACTERS
+from tbsg_runtime.core.encoder import CLIP, Encoder
+
+Call = tuple[list[int], dict[str, np.ndarray]]  # the indices of some sentences, and the text graph's inputs for them
+WITHOUT_PUNCTUATION = str.maketrans("_", " ", string.punctuation.replace("_", ""))
 
 
 class Tokeniser:
-    """A `tokenizers` description, behind the cleaning that CLIP was trained with."""
+    """A `tokenizers` description, behind the cleaning that the encoder was trained with."""
 
-    def __init__(self, description: str) -> None:
-        self.description = description
+    def __init__(self, description: str, encoder: Encoder = CLIP) -> None:
+        self.description, self.encoder = description, encoder
         self._tokenizer = Tokenizer.from_str(description)
+        self._tokenizer.encode_special_tokens = True  # A mark that is written in a query is only text.
 
     def __call__(self, sentence: str) -> list[int]:
-        """The sentence's tokens and an end mark. The text graph holds the start mark itself."""
+        """The sentence's tokens and marks: padded, or else without the start mark, which a causal graph holds."""
         if not isinstance(sentence, str):
             raise TbsgError(f"A query must be a string, not {type(sentence).__name__}.")
         if len(sentence) > MAX_QUERY_CHARACTERS:
             raise TbsgError(f"The query has {len(sentence):,} characters; the limit is {MAX_QUERY_CHARACTERS:,}.")
         if not (sentence.isascii() and sentence.isprintable() and "&" not in sentence):  # or these change nothing
             sentence = html.unescape(html.unescape(ftfy.fix_text(sentence)))
-        cleaned = " ".join(sentence.split()).lower()
+        if self.encoder.cleaning == "canonicalize":
+            sentence = sentence.translate(WITHOUT_PUNCTUATION)
+        cleaned = " ".join((sentence if self.encoder.cleaning == "whitespace" else sentence.lower()).split())
         if not cleaned:
             raise TbsgError("The query is empty. Describe the moment in a sentence.")
         tokens = self._tokenizer.encode(cleaned).ids
-        if len(tokens) > MAX_QUERY_TOKENS + 1:
+        if (count := len(tokens) + self.encoder.causal) > self.encoder.context:
             raise LongQueryError(
-                f"The query '{sentence[:40]}...' takes {len(tokens) + 1} tokens, and the text encoder reads "
-                f"{MAX_QUERY_TOKENS + 2}. Shorten it."
+                f"The query '{sentence[:40]}...' takes {count} tokens, and the text encoder reads "
+                f"{self.encoder.context}. Shorten it."
             )
         return tokens
 
+    def calls(self, sentences: Sequence[str], limit: Mapping[str, int]) -> Iterator[Call]:
+        """As few calls of the text graph as `limit` allows."""
+        tokens, most = list(map(self, sentences)), limit["sentences"]
+        if self.encoder.causal:
+            yield from pack(tokens, limit["tokens"], most)
+            return
+        for first in range(0, len(tokens), most):
+            part = np.array(tokens[first : first + most], np.int32)
+            yield list(range(first, first + len(part))), {"tokens": part}
 
-def pack(
-    sentences: Sequence[list[int]], max_tokens: int, max_sentences: int
-) -> Iterator[tuple[list[int], dict[str, np.ndarray]]]:
+
+def pack(sentences: Sequence[list[int]], max_tokens: int, max_sentences: int) -> Iterator[Call]:
     """Inputs for the text graph, as many sentences to a call as fit, each with the indices of its sentences.
 
     The encoder is causal, so sentences that begin alike share those tokens, and a call holds a tree, depth first.

@@ -1,4 +1,4 @@
-"""The `clip` graph source: scene graphs from CLIP rows alone. They have no boxes and no visual features."""
+"""The `clip` graph source: scene graphs from an encoder's rows alone. They have no boxes and no visual features."""
 
 import json
 from collections.abc import Callable
@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.base.errors import reading
 from tbsg_runtime.core.arrays import unit_rows
-from tbsg_runtime.core.spec import CLIP_SOURCE, CLIP_WIDTH, RowSpec
+from tbsg_runtime.core.spec import CLIP_SOURCE, RowSpec
 from tbsg_runtime.io.storage import write_bytes
 from tbsg_runtime.scene.graph import SceneGraph
 from tbsg_runtime.scene.vocabulary import SENTENCES, TRIPLETS
@@ -28,13 +28,11 @@ class Phrases:
 
     labels: tuple[str, ...]
     triplets: np.ndarray  # [phrases, 3], into labels
-    embeddings: np.ndarray  # [phrases, 512], centred on their mean, of unit length
+    embeddings: np.ndarray  # [phrases, width], centred on their mean, of unit length
 
     @classmethod
     def embed(cls, embed: Callable[[list[str]], np.ndarray]) -> "Phrases":
         embeddings = embed(SENTENCES)
-        if embeddings.shape[1] != CLIP_WIDTH:
-            raise TbsgError(f"Deriving scene graphs from CLIP rows takes a text encoder of width {CLIP_WIDTH}.")
         labels, triplets = np.unique(TRIPLETS, return_inverse=True)
         return cls(tuple(labels.tolist()), triplets.reshape(-1, 3), unit_rows(embeddings - embeddings.mean(axis=0)))
 

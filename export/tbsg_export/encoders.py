@@ -1,0 +1,187 @@
+"""The graphs of an encoder's towers. They are slow to make and the same in every bundle, so the cache keeps them."""
+
+import copy
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import onnx
+import safetensors.numpy
+import torch
+from torch import nn
+
+from tbsg.encoders import towers
+from tbsg.encoders.text_sources import Text
+from tbsg_calibration import generated, int8_towers
+from tbsg_export.parity import TOLERANCES, awkward_sentences
+from tbsg_export.weights import save_apart, trace_apart
+from tbsg_runtime.backends.base import Form, Signature, TensorSpec, precision_of
+from tbsg_runtime.backends.cpu import cpu_session, default_threads
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.bundles.bundle import IMAGE_REFERENCE, WEIGHTS_SUFFIX, graph_name, image_signature
+from tbsg_runtime.core.encoder import Encoder
+from tbsg_runtime.io.storage import (
+    Frozen,
+    atomic_folder,
+    cache_folder,
+    checksum,
+    digest,
+    read_record,
+    write_bytes,
+    write_record,
+)
+
+VERSION = 1  # Raise it when these graphs change, and `built_in.VERSION` with it.
+RECORD = "tower.json"
+PACKED = ((16, 1), (48, 8), (128, 32))  # tokens, sentences
+PADDED = (1, 4, 16)
+CALIBRATION_PICTURES = 6
+
+Inputs = dict[str, np.ndarray]
+
+
+class Built(Frozen):
+    """One tower in one form."""
+
+    format_version: Literal[1] = 1
+    error: float  # the furthest that an embedding was from PyTorch's
+    files: dict[str, str]  # path in a bundle: SHA-256
+
+
+@dataclass
+class Tower:
+    name: str  # of its graph
+    identity: str | None  # of its weights; None keeps it out of the cache
+    signature: Signature
+    load: Callable[[], nn.Module]
+    calibration: Callable[[], list[Inputs]]
+    checks: Callable[[], list[Inputs]]  # The first is traced, and the rest are compared with PyTorch.
+    spared: int = 0  # how many of its first linear layers stay in FP32 under INT8
+
+    def write(self, form: Form, bundle: Path) -> Built:
+        kept = cache_folder() / "encoders" / f"{self.name}-{form}-{digest([VERSION, self.identity])}"
+        with suppress(TbsgError):
+            built = read_record(kept, RECORD, "tower", Built)
+            if all((kept / name).is_file() and checksum(kept / name) == each for name, each in built.files.items()):
+                _copy(kept, bundle, built)
+                return built
+        built = self._build(form, bundle)
+        if self.identity:
+            shutil.rmtree(kept, ignore_errors=True)
+            with suppress(OSError, TbsgError), atomic_folder(kept) as scratch:  # The cache only saves time.
+                _copy(bundle, scratch, built)
+                write_record(scratch / RECORD, built)
+        return built
+
+    @cached_property
+    def _module(self) -> nn.Module:
+        return self.load()
+
+    @cached_property
+    @torch.no_grad()
+    def _expected(self) -> list[tuple[Inputs, np.ndarray]]:
+        return [(inputs, self._module(**_tensors(inputs)).numpy()) for inputs in self.checks()[1:]]
+
+    def _build(self, form: Form, bundle: Path) -> Built:
+        log.info("Making the %s encoder's graph in %s.", self.name, form)
+        precision, name = precision_of(form), graph_name(self.name, form)
+        axes = {key: {0: str(each.shape[0])} for key, each in (self.signature.inputs | self.signature.outputs).items()}
+        module = copy.deepcopy(self._module).half() if form == "fp16" else self._module
+        graph, weights = trace_apart(module, _tensors(self.checks()[0]), axes, bundle)
+        if precision == "int8":
+
+            def run(probed: onnx.ModelProto, outputs: list[str]) -> Iterator[list[np.ndarray]]:
+                with tempfile.TemporaryDirectory(dir=bundle) as scratch:
+                    save_apart(probed, weights, Path(scratch, "probed.onnx"))
+                    session = cpu_session(Path(scratch, "probed.onnx"), "fp32", default_threads())
+                    yield from (session.run(outputs, inputs) for inputs in self.calibration())
+                    del session
+
+            seen = int8_towers.observe(graph, weights, run, self.spared)
+            graph = int8_towers.quantise(graph, weights, seen, form == "int8-cpu")
+        save_apart(graph, weights, bundle / name)
+
+        session = cpu_session(bundle / name, precision, default_threads())
+        found = np.concatenate([session.run(None, inputs)[0] - expected for inputs, expected in self._expected])
+        error = float(np.sqrt(np.mean(np.sum(found**2, axis=1))))
+        if not error <= TOLERANCES[precision]:
+            raise TbsgError(
+                f"The {precision} {self.name} encoder disagrees with PyTorch: it is off by {error:.2g}, and "
+                f"{TOLERANCES[precision]:.2g} is allowed. No bundle was written. Choose another precision."
+            )
+        names = [name, name + WEIGHTS_SUFFIX]
+        if self.name == "image":
+            inputs, expected = self._expected[0]
+            write_bytes(bundle / IMAGE_REFERENCE, safetensors.numpy.save({**inputs, "embeddings": expected}))
+            names.append(IMAGE_REFERENCE)
+        return Built(error=error, files={each: checksum(bundle / each) for each in names})
+
+
+def _tensors(inputs: Inputs) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array) for name, array in inputs.items()}
+
+
+def _copy(source: Path, target: Path, built: Built) -> None:
+    """Inside the cache folder, which nobody edits, the two share their bytes."""
+    shared = all(each.resolve().is_relative_to(cache_folder().resolve()) for each in (source, target))
+    for name in built.files:
+        (target / name).parent.mkdir(exist_ok=True)
+        (target / name).unlink(missing_ok=True)  # Every form brings the same reference.
+        with suppress(OSError):
+            if shared:
+                os.link(source / name, target / name)
+                continue
+        shutil.copyfile(source / name, target / name)
+
+
+def text_tower(text: Text) -> Tower:
+    encoder, tokeniser = text.tokeniser.encoder, text.tokeniser
+    if encoder.causal:
+        buckets = [{"tokens": tokens, "sentences": sentences} for tokens, sentences in PACKED]
+        buckets[-1]["tokens"] = max(buckets[-1]["tokens"], encoder.context)
+    else:
+        buckets = [{"sentences": sentences} for sentences in PADDED]
+
+    def calls(*groups: Sequence[str]) -> list[Inputs]:
+        return [inputs for group in groups for _, inputs in tokeniser.calls(group, buckets[-1])]
+
+    def axis(name: str) -> str:
+        return "tokens" if encoder.causal and name != "ends" else "sentences"
+
+    traced: Mapping[str, np.ndarray] = calls(["a cup"])[0]
+    signature = Signature(
+        inputs={name: TensorSpec(dtype="int32", shape=(axis(name), *x.shape[1:])) for name, x in traced.items()},
+        outputs={"embeddings": TensorSpec(dtype="float32", shape=("sentences", text.encoder.width))},
+        buckets=tuple(buckets),
+    )
+    return Tower(
+        "text",
+        text.identity,
+        signature,
+        lambda: text.encoder,
+        lambda: calls(generated.SENTENCES),
+        lambda: calls(["a cup"], awkward_sentences(tokeniser), ["it rains"]),
+    )
+
+
+def image_tower(encoder: Encoder, is_random: bool) -> Tower:
+    def pictures(count: int, seed: int) -> Inputs:
+        return {"pixels": generated.pictures(encoder.side, count, seed)}
+
+    return Tower(
+        "image",
+        encoder.name + f" random {torch.__version__}" * is_random,
+        image_signature(encoder),
+        lambda: (towers.random_image_tower if is_random else towers.image_tower)(encoder),
+        lambda: [pictures(CALIBRATION_PICTURES, 0)],
+        lambda: [pictures(1, 1), pictures(2, 2)],
+        spared=5,  # The patches and the first block would give two thirds of the error, more on flat pictures.
+    )
