@@ -123,7 +123,7 @@ def _counts_frames(videos: Videos) -> bool:
     for entry in videos.values():
         with suppress(FileFault):  # It is reported when its turn comes.
             spans = number_lists(field(entry, "timestamps"), "start", "end")
-            if entry.get("fps"):
+            if "fps" in entry or "num_frames" in entry:
                 is_stated, duration_s = any(key in entry for key in DURATION_KEYS), _duration_s(entry)
                 is_whole += [not is_stated and start.is_integer() and end.is_integer() for start, end in spans]
                 overruns += [duration_s is not None and end > 2 * duration_s for _, end in spans]

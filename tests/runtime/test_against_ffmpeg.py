@@ -43,6 +43,17 @@ def by_ffmpeg(path):
     return times_s - float(found["format"]["start_time"]), np.frombuffer(pixels, np.uint8).reshape(-1, 48, 96, 3)
 
 
+def test_packed_frames_of_xvid_are_found_by_seeking(tmp_path):
+    if b"libxvid" not in run("ffmpeg", "-encoders"):
+        pytest.skip("needs ffmpeg with Xvid")
+    source = write_numbered(tmp_path / "a.mp4", range(75), rate=25)
+    run("ffmpeg", "-i", source, "-c:v", "libxvid", "-bf", 2, "-q", 2, tmp_path / "a.avi")
+    frames = Frames(tmp_path / "a.avi")
+    found = [read_number(image) for image in frames.on_clock(TimeBase(step_s=0.4, offset_s=0.22))]
+    assert set(np.diff(found)) == {10}
+    assert [read_number(frames.at(0.22 + 0.4 * row)) for row in range(len(found))] == found
+
+
 @pytest.mark.parametrize("seed", range(2 * len(KINDS)))
 def test_frames_and_clips_agree_with_ffmpeg(tmp_path, seed):
     draw = random.Random(seed)

@@ -111,6 +111,14 @@ def test_a_damaged_packet_costs_its_own_frame_with_a_note(tmp_path, caplog, plac
     assert caplog.text.count("a.mp4 is damaged") == 1
 
 
+def test_a_recording_that_ends_early_gets_a_note(tmp_path, caplog):
+    path = write_numbered(tmp_path / "a.flv", range(80))
+    rows(path)
+    assert not caplog.text
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert 4 < len(rows(path)) < 12 and "a.flv is damaged" in caplog.text
+
+
 def test_a_video_that_is_mostly_damaged_is_refused(tmp_path):
     with pytest.raises(TbsgError, match="most of its frames are damaged"):
         rows(zeroed(write_numbered(tmp_path / "a.mp4", range(80), options={"g": "1"}), range(10, 80)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 LOCAL_CHANGE = 10  # of 255, in any 2 x 2 pixels: a small thing that moves
-OVERALL_CHANGE = 1.0  # on average: the light, or a slow drift
+OVERALL_CHANGE = 1.5  # on average: the light, or a slow drift
 MOST_ROWS = 256  # in a batch, so that a still scene shows progress too
 
 
@@ -41,7 +41,6 @@ def _differs(old: np.ndarray, new: np.ndarray) -> bool:
     if old is new:
         return False
     change = new.astype(np.int16) - old
-    if np.abs(change).mean() > OVERALL_CHANGE:
-        return True
     pairs = change[1:] + change[:-1]
-    return bool(np.abs(pairs[:, 1:] + pairs[:, :-1]).max(initial=0) > 4 * LOCAL_CHANGE)
+    fours = np.abs(pairs[:, 1:] + pairs[:, :-1])  # Noise cancels out in these.
+    return bool(fours.max() > 4 * LOCAL_CHANGE or fours.mean() > 4 * OVERALL_CHANGE)

@@ -53,6 +53,7 @@ class Clock:
                 self.start_s = min(first_s) - 1 / self.rate
         # Other containers only guess their length. Matroska's may count from 0 and not from its first stamp.
         self.promised_s = (self.stated_s - max(self.start_s, 0)) * any(name in names for name in ("mp4", "matroska"))
+        self.is_length_known = names in ("avi", "asf", "flv", "mxf")  # but a recorder that was stopped leaves it wrong
         self._joins = None
         if self._can_jump or names == "flv":
             state = path.stat()

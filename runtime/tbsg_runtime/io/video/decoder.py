@@ -16,6 +16,7 @@ from tbsg_runtime.io.video.plan import Need, Wanted, plan
 
 Shown = tuple[float, av.VideoFrame]
 DEVICES = ("videotoolbox", "cuda", "d3d11va", "vaapi")
+PLACEHOLDER_BYTES = 20  # DivX and Xvid follow a key frame with an empty one, which is marked as a key frame too.
 STRAYS = 3  # the most frames in a row whose stamps are mended
 
 
@@ -91,6 +92,8 @@ class Pass:
                 end_s = seconds(packet, packet.pts + (packet.duration or 0)) - self._clock.start_s
                 self.read_s = max(self.read_s, end_s)
             if packet.stream_index == stream.index:
+                if packet.size < PLACEHOLDER_BYTES and stream.codec_context.name == "mpeg4":
+                    packet.is_keyframe = False
                 is_placed = self._clock.is_counted or packet.pts is not None or packet.dts is not None
                 if has_begun := has_begun or (packet.is_keyframe and is_placed):
                     yield packet

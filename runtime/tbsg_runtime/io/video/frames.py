@@ -172,6 +172,8 @@ class Frames:
             raise FileFault(f"it stops at {done.read_s:.1f} s of {promised_s:.1f} s, so it is cut short")
         if damage.frames > done.frames:
             raise FileFault("most of its frames are damaged")
+        if self.clock.is_length_known and max(done.read_s, done.end_s) < self.clock.stated_s - 2:
+            damage.add(done.end_s)
         if damage.frames:
             place = "" if damage.first_s is None else f", first at about {max(0, damage.first_s):.1f} s"
             log.warning("%s is damaged%s. What can be decoded of it is used.", self.path, place)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 
 import av
 
@@ -11,7 +11,7 @@ from tbsg_runtime.io.video.clock import ROUNDING_S
 
 Timed = tuple[float, av.Packet]
 Wanted = Callable[[float, float], bool]  # of a frame that is on screen from one time until another
-UNSEEN_S = 1 / 3  # The cut detector needs a frame this often.
+UNSEEN_S = 1 / 3 + ROUNDING_S  # The cut detector needs a frame this often.
 MOST_PACKETS, MOST_BYTES = 600, 64 << 20  # held at once
 CLEAN_KEYS = ("vp8", "vp9", "av1", "mpeg1video", "mpeg2video", "mpeg4")
 HEVC_LEAD = 8  # Its non-reference frames may still serve a higher temporal layer, within this many packets.
@@ -35,15 +35,19 @@ def plan(
         if is_past and is_in_order and from_s > 0 and not has_begun:
             continue
         has_begun = True
-        if wanted is None or not is_in_order or not following or len(set(times_s)) < len(group):
+        if wanted is None or not is_in_order or len(set(times_s)) < len(group):
             yield from ((at_s, packet, Need.FRAME) for at_s, packet in group)
             continue
-        chosen = set()
+        anchors = set(accumulate((at_s for at_s, _ in group), max))  # I and P frames, which others are made from
+        chosen, anchor_s = set(), -math.inf
         for at_s, next_s in pairwise([*times_s, end_s]):
-            if wanted(at_s, next_s) or next_s - seen_s > UNSEEN_S + ROUNDING_S:
+            anchor_s = at_s if at_s in anchors else anchor_s
+            if next_s == math.inf or wanted(at_s, next_s):
                 chosen.add(seen_s := at_s)
+            elif next_s - seen_s > UNSEEN_S:
+                chosen.add(seen_s := anchor_s if next_s - anchor_s <= UNSEEN_S else at_s)
         places = {place for place, (at_s, _) in enumerate(group) if at_s in chosen}
-        if following[0][0] == end_s and _starts_afresh(following[0][1], decoder):
+        if following and following[0][0] == end_s and _starts_afresh(following[0][1], decoder):
             group = group[: max(places, default=-1) + 1]
         if decoder.codec.canonical_name == "hevc":
             reordered = [place for place in places if any(at_s > group[place][0] for at_s, _ in group[:place])]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby, islice, pairwise
 from pathlib import Path
 
 import av
@@ -10,7 +10,7 @@ import numpy as np
 
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import parsing
-from tbsg_runtime.io.video.clock import Clock
+from tbsg_runtime.io.video.clock import Clock, seconds
 from tbsg_runtime.io.video.container import Damage, open_video, packets, sound_stream
 
 RATE, LAYOUT, FORMAT = 48000, "stereo", "fltp"
@@ -30,7 +30,7 @@ def has_sound(path: Path) -> bool:
 def sound(path: Path, clock: Clock, start_s: float, end_s: float) -> Iterator[Piece]:
     """Exactly that span, stamped from 0, each piece with its time in the video. Silence fills what the file lacks."""
     done, total = 0, round((end_s - start_s) * RATE)
-    for at_s, samples in chain(_resampled(_decoded(path, clock, start_s - LEAD_S)), [(end_s + 1, _silence(0))]):
+    for at_s, samples in chain(_resampled(_from(path, clock, start_s)), [(end_s + 1, _silence(0))]):
         place = round((at_s - start_s) * RATE)
         if done and abs(place - done) < DRIFT_S * RATE:
             place = done
@@ -49,14 +49,25 @@ def _silence(samples: int) -> np.ndarray:
     return np.zeros((2, samples), np.float32)
 
 
-def _decoded(path: Path, clock: Clock, from_s: float) -> Iterator[Piece]:
+def _from(path: Path, clock: Clock, start_s: float) -> Iterator[Piece]:
+    """Some containers lose their sound, or overshoot, when they seek. Those are read from the start."""
+    from_s = start_s - LEAD_S
+    pieces = _decoded(path, clock, from_s, from_s)
+    first = list(islice(pieces, 1))
+    return chain(first, pieces) if from_s <= 0 or (first and first[0][0] <= start_s) else _decoded(path, clock, 0, from_s)
+
+
+def _decoded(path: Path, clock: Clock, seek_s: float, from_s: float) -> Iterator[Piece]:
     with open_video(path) as container:
         if not (stream := sound_stream(container)):
             return
-        clock.seek(container, from_s)
+        clock.seek(container, seek_s)
         position, next_s = 0, None
         for packet in packets(container, Damage(), stream):
             position = packet.pos or position
+            end = packet.pts + packet.duration if packet.pts is not None and packet.duration else None
+            if next_s is None and end is not None and clock.sound_s(seconds(packet, end), position) < from_s:
+                continue
             try:
                 frames = stream.decode(packet)
             except av.FFmpegError:
