@@ -77,19 +77,38 @@ def test_reading_goes_on_from_any_row_with_the_same_pictures_and_cuts(tmp_path):
     assert not list(video.pictures(SECONDS, (8, 8), 3, "Reading", 12))
 
 
+@pytest.fixture
+def device(monkeypatch):
+    """It decodes in software. Returns the real way to decode a packet."""
+    real_open = decoder.open_video
+    monkeypatch.setattr(frames, "HARDWARE_PIXELS", 0)
+    monkeypatch.setattr(frames, "hardware", lambda: "a device")
+    monkeypatch.setattr(decoder, "open_video", lambda path, _: real_open(path))
+    return decoder.Pass._decode
+
+
+def test_a_device_that_loses_the_colour_tags_is_not_used(tmp_path, monkeypatch, device):
+    def decode(self, *arguments):
+        for frame in (found := device(self, *arguments)):
+            frame.colorspace = 2 if self._device else frame.colorspace
+        return found
+
+    video = Frames(write_numbered(tmp_path / "a.mp4", range(30), colorspace=1))
+    expected, _ = pictures(video)
+    monkeypatch.setattr(decoder.Pass, "_decode", decode)
+    assert np.array_equal(pictures(video)[0], expected)
+
+
 @pytest.mark.parametrize("good_packets", [0, 37])
-def test_software_takes_over_from_a_device_that_fails(tmp_path, monkeypatch, good_packets):
-    real_open, real_decode, left = decoder.open_video, decoder.Pass._decode, [good_packets]
+def test_software_takes_over_from_a_device_that_fails(tmp_path, monkeypatch, device, good_packets):
+    left = [good_packets]
 
     def decode(self, *arguments):
         left[0] -= bool(self._device)
         if self._device and left[0] < 0:
             raise av.error.ExternalError(1, "the device is lost")
-        return real_decode(self, *arguments)
+        return device(self, *arguments)
 
-    monkeypatch.setattr(frames, "HARDWARE_PIXELS", 0)
-    monkeypatch.setattr(frames, "hardware", lambda: "a device")
-    monkeypatch.setattr(decoder, "open_video", lambda path, _: real_open(path))
     monkeypatch.setattr(decoder.Pass, "_decode", decode)
     found, _ = pictures(Frames(write_numbered(tmp_path / "a.mp4", range(80))))
     assert left == [-1] and list(map(read_number, found)) == list(range(0, 80, 10))

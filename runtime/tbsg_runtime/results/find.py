@@ -22,12 +22,12 @@ def find(
     sentences: Sequence[str],
     top_k: int,
     min_score: float,
-    graph: Path | None = None,
-    report: Path | None = None,
-    clips: Path | None = None,
-    show: Callable[[list[dict[str, Any]]], object] = len,
-) -> list[dict[str, Any]]:
-    """Moments for all the sentences, best first. `show` is given them before the files are written, which can fail."""
+    graph: Path | None,
+    report: Path | None,
+    clips: Path | None,
+    show: Callable[[list[dict[str, Any]]], None],
+) -> None:
+    """`show` is given the moments of all the sentences, best first, before any file is written, since that can fail."""
     if clips and not is_video(path):
         raise TbsgError(f"--clips cuts from a video, and {path} is not one.")
     if report:
@@ -38,14 +38,13 @@ def find(
     for answer in answers:
         if not answer.moments:
             note_no_match(answer.query, min_score)
-    show(found := as_json(str(path), sentences, [answer.moments for answer in answers]))
+    show(as_json(str(path), sentences, [answer.moments for answer in answers]))
 
     frames = Frames(path) if is_video(path) else None
     if report:
         write_report(report, path.name, retriever.description, retriever, video, answers, frames)
     if clips and frames:
         _cut_all(frames, [moment for answer in answers for moment in answer.moments], clips)
-    return found
 
 
 def _cut_all(frames: Frames, moments: Sequence[Moment], folder: Path) -> None:

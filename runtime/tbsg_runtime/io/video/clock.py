@@ -138,18 +138,12 @@ def _find_joins(path: Path, can_jump: bool, *_version: int) -> _Joins | None:
             else:
                 heard_s += at_s - sound_s if 0 < at_s - sound_s < 1 else 0
                 sound_s = at_s
-    return _joins(*np.array(rows).T, can_jump) if len(rows) > 2 else None
+    return _joins(np.array(rows), can_jump) if len(rows) > 2 else None
 
 
-def _joins(
-    stamps_s: np.ndarray,
-    shown_s: np.ndarray,
-    positions: np.ndarray,
-    keys: np.ndarray,
-    heard_s: np.ndarray,
-    can_jump: bool,
-) -> _Joins | None:
-    """Each array has a value for every picture packet. `heard_s` is how much sound has come before it."""
+def _joins(rows: np.ndarray, can_jump: bool) -> _Joins | None:
+    """There is a row for each picture packet. `heard_s` is how much sound has come before it."""
+    stamps_s, shown_s, positions, keys, heard_s = rows.T
     before, after = stamps_s[:-2], stamps_s[2:]
     is_stray = (before <= after) & (after < before + BREAK_S) & ((stamps_s[1:-1] < before) | (stamps_s[1:-1] > after))
     stamps_s[1:-1] = np.where(is_stray, (before + after) / 2, stamps_s[1:-1])

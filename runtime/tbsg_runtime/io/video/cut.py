@@ -52,7 +52,7 @@ def encode(frames: Frames, start_s: float, end_s: float, output: OutputContainer
         if isinstance(frame, av.VideoFrame):
             lengths[frame.pts] = frame.duration
             write(video.encode(frame))
-        elif audio:
+        elif audio and isinstance(frame, av.AudioFrame):
             output.mux(audio.encode(frame))
     write(video.encode())
     if audio:

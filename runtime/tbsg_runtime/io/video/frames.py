@@ -139,13 +139,22 @@ class Frames:
         last_s = -math.inf
         if self._pixels >= HARDWARE_PIXELS and (device := hardware()):
             try:
-                for last_s, frame in self._decoded(from_s, wanted, device, checked=True):
-                    yield last_s, frame
+                for at_s, frame in self._decoded(from_s, wanted, device, checked=True):
+                    if last_s == -math.inf and not self._agrees(at_s, frame):
+                        raise HardwareFault
+                    yield (last_s := at_s), frame
                 return
             except HardwareFault:
                 log.debug("Hardware decoding of %s failed, so software takes over.", self.path)
         frames = self._decoded(max(from_s, last_s), wanted, checked=True)
         yield from (each for each in frames if each[0] > last_s)
+
+    def _agrees(self, at_s: float, frame: av.VideoFrame) -> bool:
+        """A device must first give what software does, turned and coloured alike."""
+        pair = frame, next(self.timed(at_s))[1]
+        found, expected = (Converter(self.pixel_aspect, (32, 32))(each).to_ndarray().astype(int) for each in pair)
+        tags = {(each.rotation, each.colorspace, each.color_trc, each.color_primaries) for each in pair}
+        return len(tags) == 1 and abs(found - expected).mean() < 2
 
     def _decoded(
         self, from_s: float, wanted: Wanted, device: HWAccel | None = None, checked: bool = False

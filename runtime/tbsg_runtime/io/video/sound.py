@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import chain, groupby, islice, pairwise
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import av
@@ -54,7 +54,9 @@ def _from(path: Path, clock: Clock, start_s: float) -> Iterator[Piece]:
     from_s = start_s - LEAD_S
     pieces = _decoded(path, clock, from_s, from_s)
     first = list(islice(pieces, 1))
-    return chain(first, pieces) if from_s <= 0 or (first and first[0][0] <= start_s) else _decoded(path, clock, 0, from_s)
+    return (
+        chain(first, pieces) if from_s <= 0 or (first and first[0][0] <= start_s) else _decoded(path, clock, 0, from_s)
+    )
 
 
 def _decoded(path: Path, clock: Clock, seek_s: float, from_s: float) -> Iterator[Piece]:
@@ -80,9 +82,10 @@ def _decoded(path: Path, clock: Clock, seek_s: float, from_s: float) -> Iterator
 
 
 def _without_strays(pieces: Iterator[Piece]) -> Iterator[Piece]:
-    for (at_s, frame), following in pairwise(chain(pieces, [None])):  # type: ignore[misc]
-        is_stray = following and at_s > following[0] + 0.5
-        yield following[0] - frame.samples / frame.sample_rate if is_stray else at_s, frame
+    held = next(pieces, None)
+    while held:
+        (at_s, frame), held = held, next(pieces, None)
+        yield held[0] - frame.samples / frame.sample_rate if held and at_s > held[0] + 0.5 else at_s, frame
 
 
 def _resampled(pieces: Iterator[Piece]) -> Iterator[tuple[float, np.ndarray]]:
