@@ -35,8 +35,9 @@ def index(
     if not (forget or folder.is_dir()):
         raise TbsgError(f"{folder} is not a folder.")
     durations_s = read_durations(durations) if durations else {}
+    features = walk(folder, quiet=True)
     with Library(
-        library, bundle, backend, precision, create=not forget, backbone=backbone, features=walk(folder)
+        library, bundle, backend, precision, create=not forget, backbone=backbone, features=features
     ) as opened:
         if forget:
             outcome = opened.forget(folder)
@@ -103,7 +104,7 @@ def serve(
     """Serve a library with a search page, or a bundle as a stateless service."""
     from tbsg import Library, Retriever
     from tbsg_runtime.base.extras import needing
-    from tbsg_runtime.bundles.built_in import is_built_in, resolve
+    from tbsg_runtime.bundles.built_in import is_built_in
     from tbsg_runtime.bundles.bundle import MANIFEST
 
     with needing("server", "Serving"):
@@ -114,6 +115,6 @@ def serve(
     settings = Settings(host, port, token, max_upload_mb << 20, queue, uploads, read_only)
     with listen(settings) as listener:
         if is_built_in(target) or Path(target, MANIFEST).is_file():
-            serve(Retriever(resolve(target, backbone), backend, precision), listener, settings)
+            serve(Retriever(target, backend, precision, backbone=backbone), listener, settings)
         else:
             serve(Library(target, bundle, backend, precision, backbone=backbone), listener, settings)

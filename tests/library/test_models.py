@@ -18,6 +18,7 @@ from tbsg_runtime.library import encoding, records
 from tbsg_runtime.library.store import Store
 from tbsg_runtime.library.version_1 import solve_rows
 from tests.helpers import write_sample
+from tests.videos import write_scenes
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -128,6 +129,29 @@ def test_a_tensor_named_rows_is_rebuilt_from_the_stored_ones(zero_shot):
             np.testing.assert_allclose(tensors["rows"][: len(own)] * np.hypot.reduce(own, 1)[:, None], own, atol=1e-5)
 
 
+def test_a_bare_zero_shot_is_for_the_encoder_of_the_features_or_the_library(zero_shot, zero_shot_clip, tbsg):
+    def backbone(location):
+        with Library(location, backend="cpu") as library:
+            return library.retriever.spec.rows.backbone, len(library.videos)
+
+    for folder in ("features", "videos"):
+        Path(folder).mkdir()
+    np.save("features/a.npy", np.eye(9, 512))
+    write_scenes(Path("videos/b.mp4"), 2)
+    indexed("python", "zero-shot", "features")
+    for folder, location, *options in (
+        ("features", "clip"),
+        ("videos", "clip"),
+        ("videos", "default"),
+        ("videos", "named", "--backbone=clip"),
+    ):
+        assert tbsg("index", "zero-shot", folder, "--library", location, *options)[0] == 0
+    found = list(map(backbone, ("python", "clip", "default", "named")))
+    assert found == [("clip", 1), ("clip", 2), ("siglip2", 1), ("clip", 1)]
+    for arguments in (("search", "clip", "a door"), ("index", "zero-shot", "videos", "--library=clip")):
+        assert tbsg(*arguments, "--backbone=siglip2")[0] == 1 and backbone("clip") == ("clip", 2)
+
+
 def refuse_writes(monkeypatch):
     def refuse(*_, **__):
         raise PermissionError(13, "Permission denied")
@@ -155,7 +179,7 @@ def test_a_library_follows_the_built_in_model(zero_shot, monkeypatch, read_only)
 
 
 @pytest.fixture
-def released_zero_shot(zero_shot):
+def released_zero_shot(zero_shot_clip):
     """Its rows, and the answers of a new library of them."""
     shutil.copytree(FIXTURES / "zero-shot-1/library", "library")
     Path("features").mkdir()

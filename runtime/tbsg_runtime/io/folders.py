@@ -18,16 +18,17 @@ SYSTEM_FOLDERS = frozenset(
 SUFFIXES_NAMED = 8
 
 
-def walk(folder: Path, leaving_out: Path | None = None) -> Iterator[Path]:
+def walk(folder: Path, leaving_out: Path | None = None, quiet: bool = False) -> Iterator[Path]:
     """Every file under `folder`, in order of name, less what is hidden or the system's.
 
-    Linked folders come last, and none is entered twice. A subfolder that cannot be read is reported and passed over.
+    Linked folders come last, and none is entered twice. A subfolder that cannot be read is passed over, with a warning.
     """
 
     def unreadable(error: OSError) -> None:
         if Path(error.filename) == folder:
             raise error
-        log.warning("%s cannot be read, and is left out: %s.", error.filename, describe(error))
+        if not quiet:
+            log.warning("%s cannot be read, and is left out: %s.", error.filename, describe(error))
 
     roots, seen = deque([folder]), {os.path.realpath(leaving_out)} if leaving_out else set[str]()
     while roots:

@@ -170,7 +170,7 @@ class Indexer:
         return entry
 
     def _encode(self, source: Source, content: str) -> Footage:
-        retriever, graph = self.retriever, source.graph and SceneGraph.load(source.graph)
+        retriever, graph = self.retriever, SceneGraph.load(source.graph) if source.graph else None
         if source.is_raw:  # This takes long, and a kill meanwhile should lose nothing else.
             self._commit()
             if needs_graph(retriever) and not graph:

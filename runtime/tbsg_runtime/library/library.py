@@ -62,8 +62,10 @@ class Library:
         if (create or switch) and bundle is None:
             raise TbsgError("A new library needs a bundle." if create else "Name the bundle to switch to.")
         self.location, self.store = str(location), Store(location, may_be_new=create)
-        self._open_model = lambda name: Retriever(name, backend, precision, threads)
-        self._any_encoder = create and not backbone and str(bundle) == ZERO_SHOT and is_built_in(ZERO_SHOT)
+        self._open_model = lambda name: Retriever(name, backend, precision, threads, backbone=backbone)
+        self._any_encoder = (
+            create and not (backbone or features) and str(bundle) == ZERO_SHOT and is_built_in(ZERO_SHOT)
+        )
         self._reader: Reader | None = None
         self._name = choose_bundle(self.store, bundle, backbone, features, switch)
         self._use_model(switch, record=create)
@@ -162,7 +164,7 @@ class Library:
 
     def _follow_features(self, folder: Path) -> None:
         """An empty library whose encoder nobody chose takes that of the first features that it is given."""
-        if (name := resolve(ZERO_SHOT, features=walk(folder))) not in (self._name, resolve(ZERO_SHOT)):
+        if (name := resolve(ZERO_SHOT, features=walk(folder, quiet=True))) not in (self._name, resolve(ZERO_SHOT)):
             self._name = name
             self.retriever.close()
             self._use_model(switch=True, record=True)

@@ -34,7 +34,9 @@ ENTRIES = pa.schema(
         ("has_graph", pa.bool_()),
     ]
 )
-PIECES = pa.schema([("content", pa.string()), ("piece", pa.int32()), ("data", pa.large_binary())])
+# Compressing rows would save a twelfth of their size, and nearly double the time to read them.
+_DATA = pa.field("data", pa.large_binary(), metadata={"lance-encoding:compression": "none"})
+PIECES = pa.schema([("content", pa.string()), ("piece", pa.int32()), _DATA])
 
 
 def windows_schema(layout: Layout) -> pa.Schema:
