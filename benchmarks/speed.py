@@ -7,6 +7,7 @@ The inputs are synthetic, at the sizes that the paper reports. Run nothing else 
 """
 
 import argparse
+import json
 import logging
 import subprocess
 import sys
@@ -23,12 +24,11 @@ import torch
 from tbsg.config import PRESETS
 from tbsg.data.annotations import Query
 from tbsg.data.dataset import Dataset, Video
-from tbsg.encoders.text_sources import CLIP_MODEL
 from tbsg.training.batches import Batches
 from tbsg.training.run import load_model
 from tbsg.training.start import INITIAL_WEIGHTS, create_run
 from tbsg.training.trainer import Trainer
-from tbsg_export.assemble import export
+from tbsg_export.assemble import REPORT, export
 from tbsg_export.baseline import rivals
 from tbsg_export.source import Source
 from tbsg_runtime.backends.cuda_device import CudaDevice
@@ -37,8 +37,9 @@ from tbsg_runtime.base.console import table
 from tbsg_runtime.bench import render, workload
 from tbsg_runtime.bench.jobs import ROTATION, timed
 from tbsg_runtime.bench.measure import Options, measure
-from tbsg_runtime.bundles.bundle import MANIFEST, Bundle, graph_name
+from tbsg_runtime.bundles.bundle import MANIFEST, Bundle
 from tbsg_runtime.bundles.retriever import TimingRetriever
+from tbsg_runtime.core.encoder import CLIP
 from tbsg_runtime.scene.constructor import construct
 
 CPU_THREADS = 2
@@ -68,7 +69,7 @@ def serve_bench(bundle: Path, backend: BackendName, runs: int, compiled: bool = 
 def encode_text_ms(runs: int) -> float:
     """open_clip on one sentence, already tokenised."""
     model, tokens = (
-        open_clip.create_model(CLIP_MODEL).eval(),
+        open_clip.create_model(CLIP.name.partition("/")[0]).eval(),
         open_clip.tokenize(list(islice(workload.sentences(2), runs))),
     )
     return float(np.median(timed(lambda run: model.encode_text(tokens[run % runs][None]), runs, warm_up=3)))
@@ -123,7 +124,7 @@ def cpu_rows(results: dict[str, Result], bundles: dict[str, Path], runs: int) ->
         yield ratio(f"CPU `query` over open_clip's `encode_text`, {preset}", 0.2, result["query"]["p50_ms"], text_ms)
         yield row(f"CPU cold start, {preset}", 2, " s", result["cold_start_s"])
         int8, fp32 = (
-            sum((bundle.folder / graph_name(graph, precision)).stat().st_size for graph in bundle.manifest.graphs) / 1e6
+            json.loads(bundle.file(REPORT).read_bytes())["precisions"][precision]["bytes"] / 1e6
             for precision in ("int8", "fp32")
         )
         yield ratio(f"INT8 bytes over FP32, {preset}", 0.5, int8, fp32, "MB")

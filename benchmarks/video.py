@@ -22,7 +22,6 @@ import torch
 
 from tbsg import Retriever
 from tbsg.data.annotations import read_annotations
-from tbsg.encoders.text_sources import CLIP_MODEL, CLIP_WEIGHTS
 from tbsg_runtime.base.console import table
 from tbsg_runtime.core.arrays import unit_rows
 from tbsg_runtime.core.decoding import iou
@@ -49,7 +48,8 @@ def fidelity(retriever: Retriever, videos: list[Path], data: Path) -> list[list[
 
 @torch.inference_mode()
 def extraction(retriever: Retriever, videos: list[Path]) -> list[list[str]]:
-    model, _, preprocess = open_clip.create_model_and_transforms(CLIP_MODEL, pretrained=CLIP_WEIGHTS)
+    name, tag = retriever.image_encoder.encoder.name.split("/")
+    model, _, preprocess = open_clip.create_model_and_transforms(name, pretrained=tag)
     model.eval()
 
     def plain(video: Path) -> None:
@@ -67,7 +67,7 @@ def extraction(retriever: Retriever, videos: list[Path]) -> list[list[str]]:
             extract(video)
         seconds.append(time.perf_counter() - started)
     detail = f"{seconds[1]:.1f} s against {seconds[0]:.1f} s: {seconds[0] / seconds[1]:.1f} times as fast"
-    return [[f"CLIP rows of {len(videos)} videos, beside a plain PyAV and open_clip loop", detail]]
+    return [[f"Rows of {len(videos)} videos, beside a plain PyAV and open_clip loop", detail]]
 
 
 def looped(source: Path, target: Path, duration_s: float) -> None:

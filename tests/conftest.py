@@ -15,7 +15,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def offline(tmp_path_factory):
     os.environ["TBSG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    os.environ["HF_HUB_OFFLINE"] = "1"
+    if not os.environ.get("TBSG_REAL_ENCODERS"):
+        os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(scope="session")

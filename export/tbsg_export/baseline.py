@@ -30,8 +30,9 @@ class _Baseline(Pipeline):
 
 def _graphs(retriever: Retriever) -> Graphs:
     bundle = retriever.bundle
-    with reading(bundle.folder / CONFIG, "a config"):
-        config = Config.model_validate_json(bundle.file(CONFIG).read_bytes())
+    path = bundle.file(CONFIG)
+    with reading(path, "a config"):
+        config = Config.model_validate_json(path.read_bytes())
     if retriever.backend == "cpu":
         torch.set_num_threads(retriever.engine.threads)  # type: ignore[attr-defined]
     elif not torch.cuda.is_available():

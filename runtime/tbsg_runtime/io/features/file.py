@@ -5,10 +5,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
-from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.base.errors import FileFault, TbsgError, naming, parsing
 from tbsg_runtime.base.limits import MAX_ROWS
 from tbsg_runtime.core.arrays import as_array
 from tbsg_runtime.core.encoder import CLIP, Encoder
@@ -41,14 +43,35 @@ class FeatureFile:
     encoder: Encoder | None = None  # where the file carries the record
 
 
+class _MadeFrom(BaseModel):
+    sha256: str | None = None
+
+
+class _Metadata(BaseModel):
+    """The keys that we read of `metadata_json`, which other tools write too."""
+
+    model_config = ConfigDict(protected_namespaces=())
+
+    duration: float | None = None
+    model_name: Any = None
+    pretrained: Any = None  # open_clip's tag, where a tool keeps it apart from the name
+    cuts_s: tuple[float, ...] | None = None
+    made_from: _MadeFrom | None = None
+
+
+class _OurMetadata(_Metadata):
+    time: TimeBase
+    encoder: Encoder | None = None
+
+
 def read_features(path: Path) -> FeatureFile:
-    with reading(path, "features"), READERS.get(path.suffix.lower(), numpy_files.npy_arrays)(path) as arrays:
+    with naming(path, "features"), READERS.get(path.suffix.lower(), numpy_files.npy_arrays)(path) as arrays:
         return _feature_file(path, arrays)
 
 
 def read_member(path: Path, member: str) -> FeatureFile:
     """One video of an HDF5 file that holds many."""
-    with reading(path / member, "features"), hdf5.arrays(path, member) as arrays:
+    with naming(path / member, "features"), hdf5.arrays(path, member) as arrays:
         return _feature_file(path / member, arrays)
 
 
@@ -57,21 +80,27 @@ def _feature_file(path: Path, arrays: dict[str, Stored]) -> FeatureFile:
     check_size(shape, matrix.dtype, matrix.disk_bytes)
     check_row_count(shape[0], path)
     if not shape[1]:
-        raise ValueError("its rows are empty")
+        raise FileFault("its rows are empty")
     rows = np.asarray(as_array(matrix.read().reshape(shape), np.float32, path))
-    metadata = json.loads(arrays["metadata_json"].read().item()) if _is_text(arrays.get("metadata_json")) else {}
+    about = _metadata(arrays["metadata_json"].read()) if _is_text(arrays.get("metadata_json")) else _Metadata()
     times = next((arrays[key].read() for key in TIME_KEYS if _are_times(arrays.get(key), len(rows))), None)
-    duration_s = float(metadata["duration"]) if metadata.get("duration") else None
+    duration_s = about.duration or None
     if duration_s is not None and not 0 < duration_s < np.inf:
-        raise ValueError(f"it gives the video's duration as {duration_s}, where a positive number is expected")
-    time = TimeBase.model_validate(metadata["time"]) if "made_from" in metadata else _time_base(times)
-    model = "/".join(str(metadata[key]) for key in ("model_name", "pretrained") if metadata.get(key)) or None
-    encoder = Encoder.model_validate(metadata["encoder"]) if metadata.get("encoder") else None
-    if encoder is None and "made_from" in metadata and model == CLIP.name:  # as version 1 wrote them
-        encoder = CLIP.seeing("centre")
-    cuts_s = None if metadata.get("cuts_s") is None else tuple(map(float, metadata["cuts_s"]))
-    video_sha256 = metadata.get("made_from", {}).get("sha256")
-    return FeatureFile(path, rows, time, duration_s, model, cuts_s, video_sha256, encoder)
+        raise FileFault(f"it gives the video's duration as {duration_s}, where a positive number is expected")
+    tag = about.pretrained if isinstance(about.pretrained, str) else None
+    model = "/".join(str(part) for part in (about.model_name, tag) if part) if about.model_name else None
+    if not (isinstance(about, _OurMetadata) and about.made_from):
+        return FeatureFile(path, rows, _time_base(times), duration_s, model, about.cuts_s)
+    encoder = about.encoder or (CLIP.seeing("centre") if model == CLIP.name else None)  # as version 1 wrote them
+    return FeatureFile(path, rows, about.time, duration_s, model, about.cuts_s, about.made_from.sha256, encoder)
+
+
+def _metadata(text: np.ndarray) -> _Metadata:
+    with parsing():
+        values = json.loads(text.item())
+    is_ours = isinstance(values, dict) and values.get("made_from") is not None
+    with parsing():
+        return (_OurMetadata if is_ours else _Metadata).model_validate(values)
 
 
 def _is_text(array: Stored | None) -> bool:
@@ -97,7 +126,7 @@ def _find_matrix(arrays: dict[str, Stored]) -> tuple[Stored, tuple[int, ...]]:
         if len(keys) == 1:
             return arrays[keys[0]], matrices[keys[0]]
     found = [f"{key} {array.dtype}{list(array.shape)}" for key, array in arrays.items()]
-    raise ValueError(
+    raise FileFault(
         "expected one float matrix [rows, width], or one named 'features', and found "
         + (", ".join(found[:6]) or "no array")
         + f" and {len(found) - 6:,} more" * (len(found) > 6)
@@ -119,10 +148,12 @@ def _time_base(times: np.ndarray | None) -> TimeBase | None:
     if times is None or len(times) < 2:
         return None
     if not (np.isfinite(times).all() and times[-1] > times[0]):
-        raise ValueError("its timestamps do not rise")
-    time = TimeBase(step_s=float(times[-1] - times[0]) / (len(times) - 1), offset_s=float(times[0]))
+        raise FileFault("its timestamps do not rise")
+    step_s = (float(times[-1]) - float(times[0])) / (len(times) - 1)
+    with parsing():
+        time = TimeBase(step_s=step_s, offset_s=float(times[0]))
     if np.abs(time.to_rows(times.astype(float)) - np.arange(len(times))).max() > 0.5:
-        raise ValueError("its timestamps are not evenly spaced")
+        raise FileFault("its timestamps are not evenly spaced")
     return time
 
 
