@@ -26,7 +26,7 @@ from tbsg_runtime.base.console import table
 from tbsg_runtime.core.arrays import unit_rows
 from tbsg_runtime.core.decoding import iou
 from tbsg_runtime.io.features import read_features
-from tbsg_runtime.io.video.frames import is_video
+from tbsg_runtime.io.video.kinds import is_video
 
 
 def fidelity(retriever: Retriever, videos: list[Path], data: Path) -> list[list[str]]:

@@ -1,6 +1,6 @@
 """The manual's commands and Python, run as they are written, on small synthetic files under the names that it uses.
 
-The presets are shrunk, and CLIP is replaced by small random towers.
+The presets are shrunk, and the encoders are replaced by small random towers.
 """
 
 import os
@@ -40,7 +40,7 @@ def commands(block):
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory, zero_shot):
+def files(tmp_path_factory, zero_shot, zero_shot_clip):
     folder = tmp_path_factory.mktemp("manual")
     write_data(folder / "i3d-set", videos=8)
     write_data(folder / "clip-set", videos=8, width=512)
@@ -82,7 +82,7 @@ def follow(page, tbsg):
     with ExitStack() as servers:
         for language, block in blocks(page):
             if language == "python" and "import" in block:
-                exec(block, {"features": np.ones((20, 512)), "graph": None})
+                exec(block, {"features": np.ones((20, 768)), "graph": None})
             for arguments in commands(block) if language == "sh" else ():
                 if arguments[0] == "serve":
                     command = [sys.executable, "-m", "tbsg", *arguments, "--port=0"]

@@ -4,7 +4,7 @@ A few tokens and a few channels of a transformer are hundreds of times larger th
 channels, and part of their size is moved into the weights (as in SmoothQuant). For the tokens there are two forms:
 
 - On a CPU each token gets its own range as it passes, so a row depends on nothing else in its call.
-- TensorRT takes only fixed ranges. No fixed range suits an activation's output, so the layer after one stays in FP32.
+- TensorRT takes only fixed ranges. Only a norm's output keeps to one on pictures unseen, so other layers stay in FP32.
 """
 
 from collections import Counter
@@ -34,6 +34,7 @@ Runner = Callable[[onnx.ModelProto, list[str]], Iterable[list[np.ndarray]]]
 class Seen:
     largest: torch.Tensor  # the size of each input channel
     is_activation: bool
+    is_normed: bool
 
 
 class _Editor:
@@ -101,7 +102,8 @@ def observe(model: onnx.ModelProto, weights: dict[str, np.ndarray], run: Runner,
     for name, low, high in zip(inputs, found[::2], found[1::2], strict=True):
         largest = torch.maximum(-low, high).amax(0)
         is_activation = bool(low.min() >= -ACTIVATION_FLOOR and high.max() > -2 * low.min())
-        seen[name] = Seen(largest.clamp(min=largest.median() / 4 + 1e-8), is_activation)
+        is_normed = name in graph.producers and graph.producers[name].op_type == "LayerNormalization"
+        seen[name] = Seen(largest.clamp(min=largest.median() / 4 + 1e-8), is_activation, is_normed)
     return seen
 
 
@@ -113,7 +115,7 @@ def quantise(
     for node in graph.old:
         matrix, table = graph.matrix(node), graph.array(node.input[0]) if node.op_type == "Gather" else None
         inputs = seen.get(node.input[0]) if matrix is not None else None
-        if matrix is not None and inputs and (for_cpu or not inputs.is_activation):
+        if matrix is not None and inputs and (for_cpu or inputs.is_normed):
             _layer(graph, node, matrix, inputs, for_cpu)
         elif table is not None and table.ndim == 2 and len(table) > TABLE_ROWS:
             _vocabulary(graph, node, table, for_cpu)

@@ -4,7 +4,7 @@ import difflib
 from functools import cache
 
 from tbsg_runtime.base.errors import TbsgError
-from tbsg_runtime.core.encoder import NAMES, Encoder, built_in
+from tbsg_runtime.core.encoder import NAMES, Encoder, built_in, usual_name
 from tbsg_runtime.core.spec import ASSUMED
 
 PLAIN_TEXT = {"context_length", "vocab_size", "width", "heads", "layers", "mlp_ratio"}  # the keys of CLIP's own kind
@@ -19,6 +19,7 @@ def published(backbone: str) -> Encoder:
         raise TbsgError(f"There is no encoder '{backbone}'. {NAMES} Rows from any other extractor need no --backbone.")
     import open_clip
 
+    backbone = usual_name(backbone)
     names = {f"{name}/{tag}".lower(): (name, tag) for name, tag in open_clip.list_pretrained()}
     if backbone.lower() not in names:
         near = ["/".join(names[each]) for each in difflib.get_close_matches(backbone.lower(), names)]

@@ -28,7 +28,7 @@ def load(path: Path, kind: str) -> dict[Any, Any]:
             members = zipfile.ZipFile(path).infolist() if zipfile.is_zipfile(path) else []
         check_count(sum(member.file_size for member in members), MAX_GRAPH_BYTES, "bytes unpacked")
         if path.suffix.lower() == ".npz":
-            with parsing(), npz_arrays(path) as arrays:
+            with npz_arrays(path) as arrays:
                 return {name: array.fetch() for name, array in arrays.items()}
         found = load_torch(path) if members or path.suffix.lower() in (".pt", ".pth") else load_pickle(path)
         if not isinstance(found, dict):

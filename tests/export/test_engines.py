@@ -10,14 +10,18 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from tbsg import TbsgError
+from tbsg.encoders.text_sources import load_text
 from tbsg_calibration import int8
+from tbsg_export import encoders
 from tbsg_export.assemble import export
 from tbsg_export.source import Source
 from tbsg_runtime.backends import engines, tensorrt
 from tbsg_runtime.backends.base import Signature, TensorSpec
-from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.bundles.bundle import Bundle, graph_name
 from tbsg_runtime.core.arrays import DeviceArray
+from tbsg_runtime.core.encoder import BUILT_IN
 from tests.children import in_child
+from tests.helpers import tiny
 
 needs_rtx = pytest.mark.skipif(
     engines.installed_library() != "tensorrt_rtx" and not os.environ.get("CI"), reason="needs the tensorrt-rtx extra"
@@ -37,6 +41,17 @@ def test_every_graph_builds_in_every_precision(runs, preset, tmp_path, monkeypat
     engine.write_bytes(engine.read_bytes()[:-1])
     with pytest.raises(TbsgError, match="does not match its checksum"):
         engines.find_or_build(Bundle(bundle.folder), graph, precision, "any")
+
+
+@needs_rtx
+@pytest.mark.parametrize("backbone", BUILT_IN)
+def test_an_encoders_towers_build_in_fp16_and_int8(backbone, tmp_path):
+    text = load_text(tiny("fast").text, BUILT_IN[backbone])
+    for tower in (encoders.image_tower(BUILT_IN[backbone], True), *[encoders.text_tower(text)] * (backbone != "clip")):
+        for form in ("fp16", "int8"):
+            tower.write(form, tmp_path)
+            engines.build(tmp_path / graph_name(tower.name, form), tower.signature, tmp_path / "engine", "key")
+            assert (tmp_path / "engine").stat().st_size > 10_000
 
 
 @needs_rtx

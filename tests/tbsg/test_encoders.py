@@ -235,6 +235,7 @@ def foreign(path, width, rows=12, **about):
     [
         (512, {}, "clip"),
         (512, {"model_name": "ViT-B/32"}, "clip"),
+        (512, {"model_name": "ViT-B/16"}, "ViT-B-16-quickgelu/openai"),
         (512, {"model_name": "ViT-B-32", "pretrained": "laion2b_s34b_b79k"}, LAION),
         (768, {"model_name": "google/siglip2-base-patch16-224"}, "siglip2"),
         (768, {}, "siglip2"),

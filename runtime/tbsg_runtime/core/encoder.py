@@ -38,7 +38,7 @@ class Encoder(Frozen):
         architecture = self.name.partition("/")[0]
         if found := built_in(stated):
             return found.name == self.name
-        return _plain(stated).endswith(_plain(self.name)) or _plain(stated) == _plain(architecture)
+        return _plain(usual_name(stated)).endswith(_plain(self.name)) or _plain(stated) == _plain(architecture)
 
 
 SIGLIP2 = Encoder(name="ViT-B-16-SigLIP2/webli", width=768, context=64, causal=False, cleaning="canonicalize", side=224)
@@ -57,7 +57,10 @@ def _plain(name: str) -> str:
 
 
 def usual_name(backbone: str) -> str:
-    return known.backbone if (known := built_in(backbone)) else backbone
+    """Our spelling. OpenAI's own, such as ViT-B/16, means OpenAI's weights."""
+    if known := built_in(backbone):
+        return known.backbone
+    return re.sub(r"^(ViT-[BL])/(\d+)$", r"\1-\2-quickgelu/openai", backbone)
 
 
 def built_in(name: str) -> Encoder | None:

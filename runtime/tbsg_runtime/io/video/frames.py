@@ -22,11 +22,8 @@ from tbsg_runtime.io.video.changes import Batch, changed_only
 from tbsg_runtime.io.video.clock import ROUNDING_S, Clock
 from tbsg_runtime.io.video.container import open_video, picture_stream
 from tbsg_runtime.io.video.decoder import HardwareFault, Pass, Shown, hardware
-from tbsg_runtime.io.video.kinds import SUFFIXES, is_video
 from tbsg_runtime.io.video.picture import Converter, Size
 from tbsg_runtime.io.video.plan import Wanted
-
-__all__ = ["SUFFIXES", "Frames", "is_video"]
 
 KIND = "a video"
 HARDWARE_PIXELS = 1280 * 720  # Smaller frames are decoded sooner than a device is set up.
