@@ -95,9 +95,11 @@ def test_other_tools_features_are_found_by_their_own_paths():
     for name, rows in {"x": 2, "old/x": 3, "a/y": 4, "b/y_rgb": 5, "b/z": 6}.items():
         Path("out", name).parent.mkdir(parents=True, exist_ok=True)
         np.save(f"out/{name}.npy", np.ones((rows, 768)))
-    assert lengths("x", "old/x.mp4", "a/y", "b/y", "z", f"sub/z.mp4@{'0' * 16}") == ([2, 3, 4, 5, 6, 6], 5)
+    assert lengths("x", "old/x.mp4", "a/y", "b/y", "z", f"b/z.mp4@{'0' * 16}") == ([2, 3, 4, 5, 6, 6], 5)
     with pytest.raises(TbsgError, match="more of its path"):
         lengths("y")
+    with pytest.raises(TbsgError, match="no features"):
+        lengths(f"a/z.mp4@{'0' * 16}")
     with pytest.raises(TbsgError, match="would use"):
         lengths(f"a/x.mp4@{'0' * 16}", f"b/x.mp4@{'1' * 16}")
 

@@ -51,6 +51,8 @@ def _match(
     found, missing, owners = {}, [], defaultdict[Listed, list[str]](list)
     for video in videos:
         files = listing.find(identity := Identity.parse(video))
+        if identity.sha256 and not files:  # A mark gives its video's folder, which other tools' features often lack.
+            files = [file for file in listing.find(identity, anywhere=True) if "/" not in file.name]
         if len(files) > 1:
             findings.fault("missing", _ambiguity(video, *files[:2]))
         elif files and (owner := next((x for x in owners[files[0]] if not _one_video(files[0], x, video)), None)):

@@ -135,6 +135,16 @@ def test_features_are_paired_with_videos_elsewhere_by_checksum(of_videos, tbsg, 
     assert lengths(of_videos) == {"videos/b/00001.mp4": 2}
 
 
+def test_other_tools_features_do_not_take_a_namesakes_video(of_videos):
+    Path("videos/b").mkdir()
+    write_scenes(Path("videos/b/x.mp4"), 4)
+    for seconds, card in enumerate("ab", 3):
+        Path("features", card).mkdir(parents=True)
+        np.save(f"features/{card}/x.npy", np.eye(seconds, of_videos.retriever.spec.rows.width))
+    of_videos.index("features", videos="videos")
+    assert lengths(of_videos) == {"features/a/x.npy": 3, "videos/b/x.mp4": 4}
+
+
 def test_an_unrelated_array_beside_a_video_is_passed_over(of_videos):
     width = of_videos.retriever.spec.rows.width
     arrays = {"narrow": np.ones((4, 3)), "long": np.ones((60, width)), "own": np.eye(4, width)}

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import threading
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -109,7 +110,8 @@ def test_marks_by_keyboard_and_mouse_become_annotations(page, serve, library, tm
         page.get_by_role("button", name="Download marks (1)").click()
     download.value.save_as(tmp_path / "marks.jsonl")
     (mark,) = read_annotations([tmp_path / "marks.jsonl"])
-    assert (mark.video, mark.text) == (Path(hits[1].video).stem, SENTENCE)
+    video = Path(hits[1].video)
+    assert (mark.video, mark.text) == (f"{video.name}@{sha256(video.read_bytes()).hexdigest()[:16]}", SENTENCE)
     assert mark.spans[0] == pytest.approx((1.2, mark.duration_s / 4), abs=0.11)
 
 

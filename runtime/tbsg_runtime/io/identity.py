@@ -80,9 +80,11 @@ def made_from(features: Path) -> dict[str, Any]:
     """What `extract` recorded of the video in a feature file. It is empty for any other file, or none."""
     try:
         with reading(features, "features"), numpy_files.npz_arrays(features) as arrays:
-            return dict(json.loads(arrays["metadata_json"].read().item())["made_from"])
+            metadata = json.loads(arrays["metadata_json"].read().item())
     except TbsgError:
         return {}
+    record = metadata.get("made_from") if isinstance(metadata, dict) else None
+    return record if isinstance(record, dict) else {}
 
 
 def without_stream(name: str) -> str:
@@ -113,11 +115,11 @@ class Listing:
     def find(self, video: Identity, anywhere: bool = False) -> list[Listed]:
         """The files that could be meant, so more than one is an error. None is of a video with another checksum.
 
-        With `anywhere`, or a checksum, a file that does not know its video's folder may be found by its last name.
+        With `anywhere`, a file that does not know its video's folder may be found by its last name.
         """
         if video.sha256 and (same := self._by_checksum.get(video.sha256[:DIGITS])):
             return [min(same, key=lambda file: file.name != video.name)]
-        names = [video.name, *[video.name.rpartition("/")[2]] * bool(anywhere or video.sha256)]
+        names = [video.name, *[video.name.rpartition("/")[2]] * anywhere]
         for name in names:
             files = [file for file in self.named(name) if not (video.sha256 and file.sha256)]
             if files := [file for file in files if name == video.name or not file.origin]:

@@ -226,13 +226,18 @@ def read_record(folder: Path, marker: str, kind: str, model: type[Record]) -> Re
         raise TbsgError(f"{folder} is not a {kind}: {reason}.")
     with naming(path, f"a {kind}'s description"):
         check_bytes(path.stat().st_size, MAX_RECORD_BYTES)
-        with parsing():
-            data = json.loads(path.read_bytes())
-        if not (isinstance(data, dict) and "format_version" in data):
-            raise FileFault("'format_version' is missing")
-        check_version(data["format_version"], model.model_fields["format_version"].default, path)
-        with parsing():
-            return model.model_validate(data)
+        return parse_record(path.read_bytes(), model, path)
+
+
+def parse_record(text: bytes, model: type[Record], path: Path) -> Record:
+    """For use inside `naming`."""
+    with parsing():
+        data = json.loads(text)
+    if not (isinstance(data, dict) and "format_version" in data):
+        raise FileFault("'format_version' is missing")
+    check_version(data["format_version"], model.model_fields["format_version"].default, path)
+    with parsing():
+        return model.model_validate(data)
 
 
 def write_record(path: Path, record: Frozen) -> None:

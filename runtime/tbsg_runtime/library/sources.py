@@ -1,6 +1,6 @@
 """Which files in a folder make up each video."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -119,10 +119,12 @@ class Scan:
         any_graphs = wants.graph or bool(companions.graphs)
         self._graphs = elsewhere(companions.graphs).companions([scene_graph.SUFFIX] * any_graphs)
         self._streams = {place: elsewhere(place).companions(features.SUFFIXES) for place in companions.streams}
-        self._timed = Ids(companions.durations_s)
+        self._timed, self._features = Ids(companions.durations_s), self._folder.companions(features.SUFFIXES)
+        places = {file.path.with_suffix("") for file in (*self._features.files, *self._here.files)}
+        self._namesakes = Counter(place.name for place in places)
 
     def sources(self) -> list[Source]:
-        listing = self._folder.companions(features.SUFFIXES)
+        listing = self._features
         once = set(each_once(file.path for file in listing.files))
         # Where a name has a NumPy file and another kind, the other is not its features.
         numpy_names = {file.path.with_suffix("") for file in listing.files if file.is_numpy}
@@ -190,12 +192,15 @@ class Scan:
         near = self._videos.named(file.origin.as_posix()) if file.origin else []
         near = near or self._match(self._videos, Identity(file.identity.name), file, self._given.videos)
         if file.sha256:
-            namesakes = self._videos.named((file.origin or file.path).stem)
-            if same := next((x for x in (*near, *namesakes) if self._checksums(x.path) == file.sha256), None):
+            same = self._with_checksum(near, file.sha256)
+            if same := same or self._with_checksum(self._videos.named((file.origin or file.path).stem), file.sha256):
                 return same
             if file.origin and is_there(file.origin) and not any(x.path.samefile(file.origin) for x in near):
                 return None
         return _only(near, file)
+
+    def _with_checksum(self, videos: Iterable[Listed], sha256: str) -> Listed | None:
+        return next((video for video in videos if self._checksums(video.path) == sha256), None)
 
     def _graph_of(self, file: Listed) -> Path | None:
         found = self._match(self._graphs, file.identity, file, self._given.graphs)
@@ -209,8 +214,8 @@ class Scan:
         return other.path
 
     def _match(self, listing: Listing, video: Identity, file: Listed, elsewhere: Path | str | None) -> list[Listed]:
-        """In a folder that was named for them, files may lie anywhere. Otherwise they lie side by side."""
-        return listing.find(video, anywhere=True) if elsewhere else listing.beside(file)
+        """In a folder that was named for them, files of a unique name may lie anywhere. Otherwise, side by side."""
+        return listing.find(video, self._namesakes[file.path.stem] == 1) if elsewhere else listing.beside(file)
 
 
 def _only(found: Sequence[Listed], file: Listed) -> Listed | None:

@@ -4,7 +4,6 @@ LanceDB commits to one table at a time. So a video's rows, graph and encodings a
 digest of its content, and it is in the library once `videos` lists it. What nothing lists is deleted by `tidy`.
 """
 
-import json
 import os
 import re
 import time
@@ -22,8 +21,8 @@ import lancedb
 import pyarrow as pa
 from filelock import FileLock
 
-from tbsg_runtime.base.errors import TbsgError, describe, reading
-from tbsg_runtime.io.storage import atomic_folder, check_version, digest
+from tbsg_runtime.base.errors import FileFault, TbsgError, describe, naming
+from tbsg_runtime.io.storage import atomic_folder, digest, parse_record
 from tbsg_runtime.library import tables
 from tbsg_runtime.library.records import Entry, Footage, Layout, Record, StoreError
 from tbsg_runtime.library.tables import ABOUT_KEY, GRAPHS, ROWS, VERSION_1, VIDEOS, About, among, is_remote
@@ -99,11 +98,11 @@ class Store:
 
     def _about(self, table: Any) -> About:
         with self.reporting():
-            metadata = table.schema.field("id").metadata if "id" in table.schema.names else None
-        with reading(self.location, "a library"):
-            about = json.loads((metadata or {})[ABOUT_KEY.encode()])
-            check_version(about["format_version"], About.model_fields["format_version"].default, Path(self.location))
-            return About.model_validate(about)
+            metadata = (table.schema.field("id").metadata if "id" in table.schema.names else None) or {}
+        with naming(self.location, "a library"):
+            if ABOUT_KEY.encode() not in metadata:
+                raise FileFault("its tables are not tbsg's")
+            return parse_record(metadata[ABOUT_KEY.encode()], About, Path(self.location))
 
     def table(self, name: str) -> Any:
         """A table as it is now. It keeps to that version while others write."""
