@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,22 @@ def test_from_a_users_files_to_scores(tbsg, tmp_path):
     ):
         status, _, err = tbsg("train", "--resume", "--out=run", *change)
         assert status == 1 and message in err
+
+
+def test_a_plot_replaces_only_a_plot(tbsg, bundle):
+    Path("photo.png").write_bytes(b"mine")
+    assert "not replaced" in tbsg("serve-bench", bundle, "--plot=photo.png")[2]
+    assert Path("photo.png").read_bytes() == b"mine"
+
+
+def test_exporting_over_a_bundle_keeps_what_the_user_put_in_it(tbsg, runs, bundle):
+    shutil.copytree(bundle, "out")
+    Path("out/onnx/notes.txt").write_text("mine")
+    assert tbsg("export", runs("fast").folder, "--only=fp32", "--no-tensorrt", "--out=out", "--overwrite")[0] == 0
+    assert Path("out/onnx/notes.txt").read_text() == "mine" and not list(Path("out").glob("onnx/*fp16*"))
+    Path("site").mkdir()
+    Path("site/manifest.json").write_text("{}")
+    assert "never replaced" in tbsg("export", runs("fast").folder, "--out=site", "--overwrite")[2]
 
 
 DATA = "--features data/features --graphs data/graphs --annotations data/all.txt --step 1 --backbone i3d"

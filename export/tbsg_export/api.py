@@ -55,11 +55,11 @@ def export(
         listed = {"annotations": annotations, "features": features}
         listed = {name: [each] if isinstance(each, Path | str) else each for name, each in listed.items()}
         files = DataFiles.checked({**listed, "graphs": graphs, "durations": durations})
-    if out := Path(out) if out else None:
-        BUNDLE.check_free(out, overwrite)
+    if target := Path(out) if out else None:
+        BUNDLE.check_free(target, overwrite)
     source = open_source(run, untrained, settings, backbone)
     asked: dict[Precision, bool] = {"fp16": fp16, "int8": int8}
-    with reserved(out, DEFAULT_PARENT, source.model.config.preset) as folder:
+    with reserved(target, DEFAULT_PARENT, source.model.config.preset) as folder:
         report = assemble.export(source, folder, [p for p in asked if asked[p]], files, tensorrt, overwrite, only)
     log.info("%s", precision_report.render(report["precisions"]))
     return folder

@@ -113,7 +113,7 @@ def random_image_network(encoder: Encoder) -> Any:
     with _seeded():
         if encoder.causal:
             return VisionTransformer(side, 32, 64, 2, 1, 4, output_dim=width, act_layer=QuickGELU).eval()
-        shape = {"embed_dim": width, "num_heads": width // 64, "depth": 1, "mlp_ratio": 0.125}
+        shape: dict[str, Any] = {"embed_dim": width, "num_heads": width // 64, "depth": 1, "mlp_ratio": 0.125}
         return TimmTransformer(side, 28, num_classes=0, global_pool="map", class_token=False, **shape).eval()
 
 
