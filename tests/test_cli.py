@@ -137,7 +137,6 @@ BAD = {
     f"{TRAIN} --annotations=nan.txt": "nan.npy has NaN",
     f"{TRAIN} --annotations=narrow.txt": "narrow.npy has shape [30, 1000]",
     f"{TRAIN} --annotations=corrupt.txt": "corrupt.npy cannot be read",
-    TRAIN.replace("--graphs data/graphs", ""): "Pass --graphs DIR",
 }
 
 

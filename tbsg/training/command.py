@@ -52,8 +52,10 @@ def train_run(
             files = earlier.record.data
         if files is None:
             log.info("No data was given, so this trains on the built-in synthetic sample, which is not real video.")
-        elif base and files.backbone is None:
-            files = files.model_copy(update={"backbone": base.record.spec.rows.backbone})
+        elif base:
+            rows = base.record.spec.rows
+            offset_s = rows.time.offset_s if files.offset_s is None else files.offset_s
+            files = files.model_copy(update={"backbone": files.backbone or rows.backbone, "offset_s": offset_s})
         data = open_dataset(files, for_training=True) if files else sample()
 
         def start() -> Path:

@@ -130,7 +130,8 @@ def test_a_numpy_file_comes_before_another_kind_of_the_same_name(files, tmp_path
 def library(folder, stems, ids):
     for stem in stems:
         np.save(folder / f"{stem}.npy", np.ones((10, 512), np.float16))
-    (folder / "a.csv").write_bytes("".join(["video,start,end,query\n", *(f"{id},1,12,x\n" for id in ids)]).encode())
+    lines = (f"{id},1,12,x{number}\n" for number, id in enumerate(ids))
+    (folder / "a.csv").write_bytes("".join(["video,start,end,query\n", *lines]).encode())
     return DataFiles(annotations=[folder / "a.csv"], features=[folder], backbone="clip", step_s=1)
 
 

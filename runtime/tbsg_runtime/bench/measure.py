@@ -112,6 +112,8 @@ def measure(
         result["load"] = _load(jobs, options.runs, options.callers, options.rate_per_s)
     if options.sweep:
         result["sweep"] = _sweep(retriever, jobs, options)
+    if "image" in retriever.bundle.graphs:  # last, so that its memory is not counted
+        reference.verify_image(retriever.image_encoder, retriever.bundle)
     result |= cold_start(str(retriever.bundle.folder), retriever.backend, retriever.precision, options.threads)
     for name, make in (rivals or {}).items():
         log.info("Timing %d runs of the %s.", options.runs, name.replace("_", " "))

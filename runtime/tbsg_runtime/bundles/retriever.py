@@ -183,6 +183,8 @@ class Retriever(Pipeline):
     def warm(self) -> None:
         """Check every bucket against the reference outputs now, so that no later call waits for a graph capture."""
         reference.verify(self, self.bundle)
+        if self.backend != "cpu" and "image" in self.bundle.graphs:
+            reference.verify_image(self.image_encoder, self.bundle)
 
     def __enter__(self) -> Self:
         return self

@@ -48,7 +48,8 @@ DEFAULT = SIGLIP2
 NAMES = "The encoders are siglip2, clip, and open_clip's by NAME/TAG, such as ViT-B-32/laion2b_s34b_b79k."
 _SPELLINGS = {
     "siglip2": r"siglip2|(hfhub)?(timm)?vitb16siglip2(webli)?|(google)?siglip2basepatch16224",
-    "clip": r"clip|(hfhub)?(timm|openai|sentencetransformers)?(clip)?(vit)?b(ase)?(patch)?32(clip224)?(openai)?",
+    "clip": r"clip|(hfhub)?(timm|openai|sentencetransformers)?(clip)?(vit)?b(ase)?(patch)?32(clip224)?(openai)?"
+    r"|(?=.*openai).*b(ase)?(patch)?32.*|.*clipvitbasepatch32",
 }
 
 
