@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tbsg_cli.options import AsJson, Backbone, Backend, MinScore, Precision
+from tbsg_cli.options import AsJson, Backbone, Backend, MinScore, Precision, VideoStep
 from tbsg_runtime.base import defaults
 from tbsg_runtime.base.limits import MAX_TOP_K
 
@@ -23,6 +23,7 @@ def find(
     report: Annotated[Path | None, Option(metavar="FILE", help="Write a page that shows why.")] = None,
     clips: Annotated[Path | None, Option(metavar="DIR", help="Cut the moments out.")] = None,
     backbone: Backbone = None,
+    step: VideoStep = None,
     backend: Backend = "auto",
     precision: Precision = None,
     as_json: AsJson = False,
@@ -36,5 +37,6 @@ def find(
     def show(found: list[dict[str, Any]]) -> None:
         print(json.dumps(found) if as_json else render(found, "query"), flush=True)
 
-    with Retriever(resolve(bundle, backbone, features=[video]), backend, precision, backbone=backbone) as retriever:
+    model = resolve(bundle, backbone, features=[video])
+    with Retriever(model, backend, precision, backbone=backbone, step_s=step) as retriever:
         find(retriever, video, sentences, top_k, min_score, graph, report, clips, show)

@@ -23,6 +23,7 @@ COMMANDS: dict[str, Any] = {
     "index": library.index,
     "search": library.search,
     "serve": library.serve,
+    "switch": library.switch,
     "extract": extraction.extract,
     "import": extraction.import_graphs,
     "check": models.check,

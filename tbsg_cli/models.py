@@ -21,7 +21,6 @@ from tbsg_cli.options import (
     Settings,
     Step,
     data_files,
-    required,
 )
 
 
@@ -40,7 +39,7 @@ def check(
     from tbsg.data.check import check, render
 
     files = data_files(annotations, features, backbone, graphs, durations, step, offset, oracle, needs_features=False)
-    report = check(required(files))
+    report = check(files)
     print(json.dumps(report) if as_json else render(report))
     raise typer.Exit(int(not report["ok"]))
 
@@ -63,13 +62,27 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model. With no data, it trains on a built-in synthetic sample."""
-    files = data_files(annotations, features, backbone, graphs, durations, step, offset, oracle)
-    from tbsg.training.command import train_run
-    from tbsg_calibration.confidence import calibrate
+    import tbsg
 
-    if trained := train_run(files, preset, config, settings or [], out, resume, init, overwrite):
-        calibrate(*trained)
-        print(trained[0].folder)
+    folder = tbsg.train(
+        annotations or (),
+        features or (),
+        out,
+        backbone=backbone,
+        graphs=graphs,
+        durations=durations,
+        step=step,
+        offset=offset,
+        oracle=oracle,
+        preset=preset,
+        config=config,
+        settings=settings or (),
+        resume=resume,
+        init=init,
+        overwrite=overwrite,
+    )
+    if folder:
+        print(folder)
 
 
 def export(
@@ -139,7 +152,7 @@ def ablate(
     from tbsg.experiments import ablation, paper_tables
 
     wanted = paper_tables.find(table)
-    files = required(data_files(annotations, features, backbone, graphs, durations, step, offset, oracle))
+    files = data_files(annotations, features, backbone, graphs, durations, step, offset, oracle)
     tested = None
     if test or test_features or test_graphs or test_step:
         tested = data_files(

@@ -1,12 +1,12 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
 if TYPE_CHECKING:
-    from tbsg.data.survey import DataFiles
+    from tbsg.data.options import DataFiles
 
 Annotations = Annotated[
     list[Path] | None,
@@ -28,6 +28,10 @@ Backbone = Annotated[
 Graphs = Annotated[Path | None, Option(metavar="DIR", help="One scene graph per video. An encoder's rows need none.")]
 Durations = Annotated[Path | None, Option(metavar="CSV", help="Columns id and length, in seconds.")]
 Step = Annotated[float | None, Option(metavar="SECONDS", min=1e-3, help="Time between rows.")]
+VideoStep = Annotated[
+    float | None,
+    Option(metavar="SECONDS", min=0.01, help="Time between the frames that zero-shot looks at. [default: 1]"),
+]
 Offset = Annotated[float | None, Option(metavar="SECONDS", help="Time of the first row's centre.")]
 Preset = Annotated[Literal["fast", "paper"] | None, Option(help="[default: fast]")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as train.epochs=5. Repeatable.")]
@@ -41,31 +45,11 @@ MovedBundle = Annotated[Path | None, Option("--bundle", metavar="BUNDLE", help="
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def data_files(
-    annotations: list[Path] | None,
-    features: list[Path] | None,
-    backbone: str | None,
-    graphs: Path | None,
-    durations: Path | None,
-    step: float | None,
-    offset: float | None,
-    oracle: bool = False,
-    needs_features: bool = True,
-) -> "DataFiles | None":
+def data_files(*options: Any, needs_features: bool = True) -> "DataFiles":
+    """Of a command that needs data. `options` are as for `DataFiles.given`."""
     from tbsg import TbsgError
-    from tbsg.data.survey import DataFiles
+    from tbsg.data.options import DataFiles
 
-    if all(option is None for option in (annotations, features, backbone, graphs, durations, step, offset)):
-        return None
-    if not annotations or (needs_features and not features):
-        raise TbsgError("Data takes both --annotations FILE and --features DIR.")
-    paths = {"annotations": annotations, "features": features or (), "graphs": graphs, "durations": durations}
-    return DataFiles.checked({**paths, "backbone": backbone, "step_s": step, "offset_s": offset, "oracle": oracle})
-
-
-def required(files: "DataFiles | None") -> "DataFiles":
-    from tbsg import TbsgError
-
-    if files is None:
+    if not (files := DataFiles.given(*options, needs_features=needs_features)):  # type: ignore[misc]
         raise TbsgError("This command needs data: --annotations FILE --features DIR.")
     return files

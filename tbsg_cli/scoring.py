@@ -18,8 +18,6 @@ from tbsg_cli.options import (
     Oracle,
     Precision,
     Step,
-    data_files,
-    required,
 )
 
 
@@ -45,29 +43,34 @@ def evaluate(
     backend: Backend = "auto",
     precision: Precision = None,
     predictions: Annotated[Path | None, Option(metavar="FILE", help="Write Moment-DETR jsonl here.")] = None,
+    worst: Annotated[int, Option(min=0, metavar="N", help="List the N queries that were answered worst.")] = 0,
     object_threshold: Annotated[float | None, Option(min=0, max=1, help="Drop less confident objects.")] = None,
     relation_threshold: Annotated[float | None, Option(min=0, max=1, help="Drop less confident relations.")] = None,
     corrupt_relations: Annotated[float, Option(min=0, max=1, help="Share of relation nodes to swap.")] = 0.0,
     as_json: AsJson = False,
 ) -> None:
     """Score a run or a bundle on annotated videos, beside baselines that need no model."""
-    from tbsg.data.survey import open_dataset
-    from tbsg.evaluation.evaluate import Noise, evaluate, open_model
-    from tbsg.evaluation.predictions import write_predictions
-    from tbsg_runtime.io.storage import check_replaceable
+    import tbsg
 
-    files = required(data_files(annotations, features, backbone, graphs, durations, step, offset, oracle))
-    thresholds = {"object_threshold": object_threshold, "relation_threshold": relation_threshold}
-    noise = Noise.checked({**thresholds, "corrupt_relations": corrupt_relations})
-    if predictions:
-        check_replaceable(predictions, "pred_relevant_windows", "predictions")
-    with open_model(model, backend, precision) as opened:
-        noise.apply(opened.pipeline)
-        data = open_dataset(files, opened.pipeline.spec.rows)
-        found, result = evaluate(opened, data)
+    result = tbsg.evaluate(
+        model,
+        annotations or (),
+        features or (),
+        backbone=backbone,
+        graphs=graphs,
+        durations=durations,
+        step=step,
+        offset=offset,
+        oracle=oracle,
+        backend=backend,
+        precision=precision,
+        predictions=predictions,
+        worst=worst,
+        object_threshold=object_threshold,
+        relation_threshold=relation_threshold,
+        corrupt_relations=corrupt_relations,
+    )
     _print_scores(result, as_json)
-    if predictions:
-        write_predictions(predictions, found, data.queries)
 
 
 def score(

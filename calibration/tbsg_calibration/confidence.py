@@ -6,6 +6,7 @@ other things, so the score assumes even odds that the moment is in the video at 
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -18,6 +19,7 @@ from tbsg.training.run import Run
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.core.decoding import iou
 from tbsg_runtime.core.pipeline import Pipeline
+from tbsg_runtime.core.ranking import rank_windows
 
 RIGHT_FROM_IOU = 0.5
 FEWEST_QUERIES = 30
@@ -53,7 +55,11 @@ def _examples(pipeline: Pipeline, data: Dataset, embeddings: np.ndarray) -> tupl
             absent[other].append(index)
     evidence, right, weight = [], [], []
     for video, own in progress(list(data.by_video.items()), "Calibrating confidence"):
-        for ranked in pipeline.rank(encode(pipeline, data, video), embeddings[own + absent[video]], 1):
+        encoded = encode(pipeline, data, video)
+        for window, found in zip(
+            encoded.windows, pipeline.candidates(encoded, embeddings[own + absent[video]]), strict=True
+        ):
+            ranked = rank_windows(pipeline.spec, [replace(encoded, windows=[window])], [[found]], 1)
             evidence.append(ranked.evidence)
             for row, index in enumerate(own):
                 spans = np.array(data.queries[index].spans)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from tbsg.data.options import DataFiles
+from tbsg.data.options import DataFiles, Paths
 from tbsg_export import assemble, precision_report
 from tbsg_export.source import open_source
 from tbsg_runtime.backends.base import Form, Precision
@@ -12,8 +12,6 @@ from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles.bundle import BUNDLE, DEFAULT_PARENT
 from tbsg_runtime.io.storage import reserved
-
-Paths = Path | str | Sequence[Path | str]
 
 
 def export(
@@ -48,13 +46,7 @@ def export(
         raise TbsgError(f"--only takes one of {', '.join(get_args(Form))}, not {only!r}.")
     if only and (fp16 or int8):
         raise TbsgError("--only writes one form, so it does not go with --fp16 or --int8.")
-    files = None
-    if annotations or features or graphs or durations:
-        if not (annotations and features):
-            raise TbsgError("Data takes both --annotations FILE and --features DIR.")
-        listed = {"annotations": annotations, "features": features}
-        listed = {name: [each] if isinstance(each, Path | str) else each for name, each in listed.items()}
-        files = DataFiles.checked({**listed, "graphs": graphs, "durations": durations})
+    files = DataFiles.given(annotations, features, graphs=graphs, durations=durations)
     if target := Path(out) if out else None:
         BUNDLE.check_free(target, overwrite)
     source = open_source(run, untrained, settings, backbone)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -17,7 +18,9 @@ from tbsg_runtime.base.errors import TbsgError, reading
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.arrays import Array
 from tbsg_runtime.core.pipeline import Pipeline
-from tbsg_runtime.scene.constructor import Layout
+from tbsg_runtime.core.spec import GraphSpec
+from tbsg_runtime.scene.constructor import Clips, Layout, construct
+from tbsg_runtime.scene.graph import SceneGraph
 
 
 class _Baseline(Pipeline):
@@ -26,6 +29,11 @@ class _Baseline(Pipeline):
     def __init__(self, retriever: Retriever, backend: TorchBackend) -> None:
         super().__init__(retriever.spec, backend, retriever.tokeniser, retriever.phrases)
         self._embed = retriever.embed  # type: ignore[method-assign]
+
+
+class _Padded(_Baseline):
+    def _clips(self, graph: SceneGraph, centres_s: np.ndarray, spec: GraphSpec) -> Clips:
+        return construct(graph, centres_s, spec, Layout.padded(spec.rules))
 
 
 def _graphs(retriever: Retriever) -> Graphs:
@@ -44,11 +52,9 @@ def _graphs(retriever: Retriever) -> Graphs:
 def eager(retriever: Retriever) -> Pipeline:
     """Eager FP32, with each clip padded to the caps, our constructor, and one encoding per video."""
     graphs = _graphs(retriever)
-    pipeline = _Baseline(retriever, TorchBackend(graphs))
     if graphs.model.scene and retriever.spec.graph:
-        pipeline.layout = Layout.padded(retriever.spec.graph.rules)
-        graphs.model.scene.clips_per_block = pipeline.layout.clips
-    return pipeline
+        graphs.model.scene.clips_per_block = Layout.padded(retriever.spec.graph.rules).clips
+    return _Padded(retriever, TorchBackend(graphs))
 
 
 class _CompiledBackend(TorchBackend):

@@ -10,7 +10,9 @@ from packaging.utils import canonicalize_name
 
 PACKAGES = ("tbsg", "tbsg_calibration", "tbsg_cli", "tbsg_export", "tbsg_runtime")
 TRAINING_ONLY = {
+    "defusedxml",
     "hatchling",
+    "openpyxl",
     "huggingface-hub",
     "matplotlib",
     "onnx",

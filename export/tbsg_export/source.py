@@ -17,7 +17,7 @@ from tbsg.encoders.text_sources import Text, load_text
 from tbsg.model.backend import torch_pipeline
 from tbsg.model.layers import ConvNeXtBlock
 from tbsg.model.network import Graphs, TbsgNet
-from tbsg.model.zero_shot import CONFIDENCE, TrainingFreeLocaliser
+from tbsg.model.zero_shot.localiser import TrainingFreeLocaliser
 from tbsg.training.run import Run, newest_run
 from tbsg_calibration.int8 import Sample
 from tbsg_runtime.base.console import log
@@ -30,7 +30,6 @@ from tbsg_runtime.core.pipeline import Pipeline
 from tbsg_runtime.core.spec import GraphSpec, RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.scene.clip_source import Phrases
-from tbsg_runtime.scene.vocabulary import SENTENCES
 
 CALIBRATION_VIDEOS, CALIBRATION_SENTENCES = 32, 512
 HELD_OUT_VIDEOS = 200
@@ -71,9 +70,8 @@ class Source:
         text = load_text(config.text, encoder)
         model = TbsgNet(config, RowSpec.of(encoder, TimeBase(step_s=1)), None, encoder.width, "training-free")
         assert isinstance(model.localiser, TrainingFreeLocaliser)
-        model.localiser.set_phrases(torch.from_numpy(text.embed(SENTENCES)))
-        model.spec = model.spec.model_copy(update={"confidence": CONFIDENCE})
-        return cls(model.eval(), text, Phrases.embed(text.embed))
+        model.localiser.evidence.measure(text)
+        return cls(model.eval(), text)
 
     def serve(self, graphs: Graphs) -> Pipeline:
         return torch_pipeline(graphs, self.text.tokeniser, self.phrases)

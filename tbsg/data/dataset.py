@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from tbsg.data.annotations import Query
 from tbsg_runtime.core.spec import RowSpec
+from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.storage import digest
 from tbsg_runtime.scene import clip_source
 from tbsg_runtime.scene.graph import SceneGraph
@@ -20,6 +22,7 @@ class Video:
     duration_s: float
     checksum: int  # of its rows and graph
     outline: SceneGraph | None = None  # its graph without the nodes, where the graph is on disk
+    cuts_s: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Dataset:
         queries = [(query.video, query.text, query.spans) for query in self.queries]
         videos = {name: (video.duration_s, video.checksum) for name, video in self.videos.items()}
         return digest([queries, videos, self.spec.model_dump(exclude={"model", "encoder"})])  # The backbone names it.
+
+    def features(self, video: str) -> FeatureFile:
+        about = self.videos[video]
+        return FeatureFile(Path(video), self.read_rows(video), self.spec.time, about.duration_s, cuts_s=about.cuts_s)
 
     def graph(self, video: str) -> SceneGraph | None:
         return self.read_graph(video) if self.read_graph else None

@@ -37,6 +37,7 @@ class Rows:
     duration_s: float | None
     times: tuple[tuple[Path, TimeBase], ...]  # of every stream that states one
     uneven: bool  # whether its streams differ by a row
+    cuts_s: tuple[float, ...] | None
 
 
 @dataclass
@@ -52,7 +53,9 @@ class Scan:
         rows = features.join_streams([replace(file, time=None) for file in read], self.spec)
         times = tuple((file.path, file.time) for file in read if file.time)
         uneven = any(len(file.rows) != len(rows) for file in read)
-        self.rows[video] = Rows(len(rows), read[0].path, read[0].time, read[0].duration_s, times, uneven)
+        self.rows[video] = Rows(
+            len(rows), read[0].path, read[0].time, read[0].duration_s, times, uneven, read[0].cuts_s
+        )
         self.checksums[video] = zlib.crc32(rows.data)
 
     def add_graph(self, video: str, path: Path, files: DataFiles) -> None:

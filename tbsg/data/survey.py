@@ -37,7 +37,9 @@ class Survey:
     durations_s: dict[str, float]  # those, and the rest as their rows imply
 
 
-def survey(files: DataFiles, model_rows: RowSpec | None, for_training: bool, findings: Findings) -> Survey:
+def survey(
+    files: DataFiles, model_rows: RowSpec | None, for_training: bool, findings: Findings, any_time: bool = False
+) -> Survey:
     queries = read_annotations(files.annotations, findings)
     videos = list(dict.fromkeys(query.video for query in queries))
     streams, graphs, first_names = _locate(files, videos, findings)
@@ -54,7 +56,7 @@ def survey(files: DataFiles, model_rows: RowSpec | None, for_training: bool, fin
     spec, durations_s = None, stated_s
     if scan.spec and scan.rows:
         with findings.about("time"):
-            time = settle_time(files, model_rows, scan.rows, stated_s, findings)
+            time = settle_time(files, model_rows, scan.rows, stated_s, findings, any_time)
             spec = scan.spec.model_copy(update={"time": time})
             durations_s = {video: time.duration_s(rows.count) for video, rows in scan.rows.items()} | stated_s
     with findings.about("time"):
@@ -82,11 +84,16 @@ def _locate(
     return streams, graphs, first_names
 
 
-def open_dataset(files: DataFiles, model_rows: RowSpec | None = None, for_training: bool = False) -> Dataset:
-    """`model_rows` is what an existing model takes. It supplies the backbone and time base, and must match them."""
+def open_dataset(
+    files: DataFiles, model_rows: RowSpec | None = None, for_training: bool = False, any_time: bool = False
+) -> Dataset:
+    """`model_rows` is what an existing model takes. It supplies the backbone and time base, and must match them.
+
+    A model that takes `any_time` supplies one only where the data has none.
+    """
     if not files.annotations or not files.features:
         raise TbsgError("Data takes both --annotations FILE and --features DIR.")
-    found = survey(files, model_rows, for_training, Findings())
+    found = survey(files, model_rows, for_training, Findings(), any_time)
     scan, spec, streams, graphs = found.scan, found.spec, found.streams, found.graphs
     assert spec
 
@@ -94,7 +101,7 @@ def open_dataset(files: DataFiles, model_rows: RowSpec | None = None, for_traini
         return features.join_streams([stream[video]() for stream in streams], spec)
 
     videos = {
-        video: Video(rows.count, found.durations_s[video], scan.checksums[video], scan.outlines.get(video))
+        video: Video(rows.count, found.durations_s[video], scan.checksums[video], scan.outlines.get(video), rows.cuts_s)
         for video, rows in scan.rows.items()
     }
     read_graph = (lambda video: SceneGraph.load(graphs[video])) if graphs else None

@@ -19,10 +19,23 @@ def settle_time(
     videos: Mapping[str, Rows],
     durations: Mapping[str, float],
     findings: Findings,
+    any_time: bool = False,
 ) -> TimeBase:
     """The time base, checked against each video's duration and against what each file states."""
     if model_rows is None:
         time = _from_data(files, videos, durations, findings)
+    elif any_time:
+        usual = model_rows.time
+        fits = all(
+            not rows.time and usual.fits(rows.count, durations.get(x, usual.duration_s(rows.count)))
+            for x, rows in videos.items()
+        )
+        time = _from_data(
+            files.model_copy(update={"step_s": files.step_s or (usual.step_s if fits else None)}),
+            videos,
+            durations,
+            findings,
+        )
     else:
         time = _from_model(files, model_rows.time, videos.keys() <= durations.keys(), findings)
     for video, rows in videos.items():

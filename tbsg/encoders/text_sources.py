@@ -1,11 +1,13 @@
 """A model's text encoder: an encoder's tower, the vectors of a GloVe file, or a tower made from a seed."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 import torch
 
 from tbsg.config import TextConfig
@@ -19,6 +21,7 @@ from tbsg_runtime.base.errors import FileFault, naming
 from tbsg_runtime.core.encoder import CLIP, Encoder
 from tbsg_runtime.encoders.text import embed
 from tbsg_runtime.encoders.tokeniser import Tokeniser
+from tbsg_runtime.io.storage import cache_folder, digest, write_bytes
 
 LIMIT = {"tokens": 256, "sentences": 32}  # of one call
 
@@ -42,6 +45,18 @@ class Text:
         new = [sentence for sentence in sentences if sentence not in self._known]
         self._known.update(zip(new, embed(new, self.tokeniser, self._run, LIMIT, self.encoder.width), strict=True))
         return np.stack([self._known[sentence] for sentence in sentences])
+
+    def embed_kept(self, sentences: Sequence[str]) -> np.ndarray:
+        """The same for a fixed list that takes seconds, which is kept in the cache folder."""
+        if self.identity is None:
+            return self.embed(sentences)
+        kept = cache_folder() / f"sentences-{digest([self.identity, sentences])}.safetensors"
+        with suppress(OSError, safetensors.SafetensorError):
+            return safetensors.numpy.load_file(kept)["embeddings"]
+        embeddings = self.embed(sentences)
+        with suppress(OSError):
+            write_bytes(kept, safetensors.numpy.save({"embeddings": embeddings}))
+        return embeddings
 
     @torch.no_grad()
     def _run(self, inputs: Mapping[str, np.ndarray]) -> np.ndarray:

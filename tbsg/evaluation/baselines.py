@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from tbsg.data.dataset import Dataset
-from tbsg.evaluation.metrics import Predictions
+from tbsg.evaluation.metrics import Predictions, Window
 from tbsg_runtime.base.errors import reading
 from tbsg_runtime.core.arrays import unit_rows
 from tbsg_runtime.core.decoding import iou
@@ -16,11 +16,25 @@ from tbsg_runtime.io.storage import write_bytes
 
 BASELINES_FILE = "baselines.safetensors"
 NEIGHBOURS = 200
+GROW_WITHIN = 0.04
 GRID = np.array([(start, end) for start in range(20) for end in range(start + 1, 21)]) / 20
 
 
 def whole_video(data: Dataset) -> dict[str, Predictions]:
     return {"blind: the whole video": [[(0.0, data.videos[query.video].duration_s, 1.0)] for query in data.queries]}
+
+
+def grow(data: Dataset, embeddings: np.ndarray) -> dict[str, Predictions]:
+    """The row with the best cosine, and its neighbours while theirs are within `GROW_WITHIN` of it."""
+    found: list[list[Window]] = [[] for _ in data.queries]
+    for video, indices in data.by_video.items():
+        rows = unit_rows(data.read_rows(video)[:, data.spec.shared_columns])
+        for index, cosines in zip(indices, embeddings[indices] @ rows.T, strict=True):
+            below = np.concatenate([[-1], np.flatnonzero(cosines < cosines.max() - GROW_WITHIN), [len(rows)]])
+            after = below.searchsorted(cosines.argmax())
+            ends_s = data.spec.time.to_seconds(below[after - 1 : after + 1] + np.array([0.5, -0.5]))
+            found[index] = [(*ends_s.clip(0, data.videos[video].duration_s).tolist(), float(cosines.max()))]
+    return {"grow from the best frame": found}
 
 
 @dataclass(frozen=True)

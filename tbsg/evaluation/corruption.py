@@ -1,8 +1,40 @@
-"""Relation corruption at inference time (Table XIII)."""
+"""Changes to the scene graphs at inference time (Tables XI and XIII)."""
 
 import numpy as np
+from pydantic import Field
 
-from tbsg_runtime.scene.constructor import Clips
+from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.core.pipeline import Pipeline
+from tbsg_runtime.core.spec import GraphSpec
+from tbsg_runtime.io.storage import Frozen
+from tbsg_runtime.scene.constructor import Clips, construct
+from tbsg_runtime.scene.graph import SceneGraph
+
+
+class Noise(Frozen):
+    object_threshold: float | None = Field(None, ge=0, le=1)
+    relation_threshold: float | None = Field(None, ge=0, le=1)
+    corrupt_relations: float = Field(0.0, ge=0, le=1)
+
+    def applied(self, pipeline: Pipeline) -> Pipeline:
+        """A pipeline on the same backend, whose graphs are changed."""
+        if self == Noise():
+            return pipeline
+        if pipeline.spec.graph is None:
+            raise TbsgError("This model takes no scene graph, so thresholds and corruption do not apply to it.")
+        return _Noisy(pipeline, self)
+
+
+class _Noisy(Pipeline):
+    def __init__(self, pipeline: Pipeline, noise: Noise) -> None:
+        super().__init__(pipeline.spec, pipeline.engine, pipeline.tokeniser, pipeline.phrases)
+        self._noise, self._rng = noise, np.random.default_rng(0)
+
+    def _clips(self, graph: SceneGraph, centres_s: np.ndarray, spec: GraphSpec) -> Clips:
+        rules = spec.rules.model_copy(update=self._noise.model_dump(exclude_none=True, exclude={"corrupt_relations"}))
+        clips = construct(graph, centres_s, spec.model_copy(update={"rules": rules}))
+        share = self._noise.corrupt_relations
+        return corrupt_relations(clips, share, self._rng) if share else clips
 
 
 def corrupt_relations(clips: Clips, share: float, rng: np.random.Generator) -> Clips:

@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field
 
 from tbsg.data.annotations import Query
 from tbsg.data.dataset import Dataset
 from tbsg.evaluation import metrics
-from tbsg.evaluation.baselines import BASELINES_FILE, Baselines, whole_video
-from tbsg.evaluation.corruption import corrupt_relations
+from tbsg.evaluation.baselines import BASELINES_FILE, Baselines, grow, whole_video
 from tbsg.evaluation.predictions import embed_queries, predict
 from tbsg.retriever import Retriever
 from tbsg_runtime.backends.selection import BackendName
@@ -21,33 +19,8 @@ from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles.built_in import is_built_in
 from tbsg_runtime.bundles.bundle import MANIFEST
 from tbsg_runtime.core.pipeline import Pipeline
-from tbsg_runtime.io.storage import Frozen
-from tbsg_runtime.scene.constructor import Clips
 
 HEADLINE = ("R1@0.3", "R1@0.5", "R1@0.7", "mIoU")
-
-
-class Noise(Frozen):
-    """Changes to the scene graphs at inference time (Tables XI and XIII)."""
-
-    object_threshold: float | None = Field(None, ge=0, le=1)
-    relation_threshold: float | None = Field(None, ge=0, le=1)
-    corrupt_relations: float = Field(0.0, ge=0, le=1)
-
-    def apply(self, pipeline: Pipeline) -> None:
-        if self == Noise():
-            return
-        graph = pipeline.spec.graph
-        if graph is None:
-            raise TbsgError("This model takes no scene graph, so thresholds and corruption do not apply to it.")
-        rules = graph.rules.model_copy(update=self.model_dump(exclude_none=True, exclude={"corrupt_relations"}))
-        pipeline.spec = pipeline.spec.model_copy(update={"graph": graph.model_copy(update={"rules": rules})})
-        rng = np.random.default_rng(0)
-
-        def corrupt(clips: Clips) -> Clips:
-            return corrupt_relations(clips, self.corrupt_relations, rng)
-
-        pipeline.edit_clips = corrupt if self.corrupt_relations else None
 
 
 @dataclass(frozen=True)
@@ -84,15 +57,34 @@ def report(predictions: metrics.Predictions, queries: list[Query]) -> dict[str, 
     return {**metrics.summarise(values), **extras}
 
 
-def evaluate(model: Model, data: Dataset) -> tuple[metrics.Predictions, dict[str, Any]]:
+def worst(predictions: metrics.Predictions, queries: list[Query], count: int) -> list[dict[str, Any]]:
+    """The queries whose first answer overlaps the truth least; the most confident first among equals."""
+    overlaps = metrics.per_query(predictions, queries)["mIoU"] / 100
+    firsts = [list(windows[0]) if windows else None for windows in predictions]
+    order = np.lexsort(([-first[2] if first else 0 for first in firsts], overlaps))[:count].tolist()
+    return [
+        {
+            "video": queries[index].video,
+            "query": queries[index].text,
+            "truth": list(map(list, queries[index].spans)),
+            "found": firsts[index],
+            "iou": round(float(overlaps[index]), 3),
+        }
+        for index in order
+    ]
+
+
+def measure(model: Model, data: Dataset) -> tuple[metrics.Predictions, dict[str, Any]]:
     """The model's predictions, and its report with the baselines added."""
     embeddings = embed_queries(model.pipeline, data.queries)
     predictions = predict(model.pipeline, data, embeddings)
     result = report(predictions, data.queries)
     spec, result["baselines"] = model.pipeline.spec, {}
     result["model"] = "oracle" if data.oracle and spec.graph else spec.origin
-    fitted = model.baselines.predict(data, embeddings, spec.text == "clip") if model.baselines else {}
-    for name, answers in (whole_video(data) | fitted).items():
+    shares_space = bool(spec.rows.shared_columns) and (spec.text == "clip" or spec.spans)
+    answered = whole_video(data) | (grow(data, embeddings) if shares_space else {})
+    answered |= model.baselines.predict(data, embeddings, spec.text == "clip") if model.baselines else {}
+    for name, answers in answered.items():
         scores = metrics.score(answers, data.queries)
         result["baselines"][name] = {metric: scores[metric] for metric in HEADLINE}
     result["beaten_by"] = {

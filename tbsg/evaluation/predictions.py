@@ -1,5 +1,6 @@
 """Predictions: made by a pipeline, and stored as Moment-DETR jsonl."""
 
+import copy
 import json
 import unicodedata
 from collections import defaultdict
@@ -10,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from tbsg.data.dataset import Dataset
-from tbsg.data.plain_text import json_object, number_lists, numbered_lines, read_text
+from tbsg.data.plain_text import field, json_object, number_lists, numbered_lines, read_text
 from tbsg.data.query import Query, as_id, sentences
 from tbsg.evaluation.metrics import AP_WINDOWS, Predictions
 from tbsg_runtime.base.console import progress
-from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.base.errors import TbsgError, naming
 from tbsg_runtime.core.pipeline import EncodedVideo, Moment, Pipeline
 from tbsg_runtime.io.ids import Ids
-from tbsg_runtime.io.storage import write_bytes
+from tbsg_runtime.io.storage import check_replaceable, write_bytes
+
+MADE_BY = {"made_by": "tbsg"}  # Only a file that has this is ever replaced.
 
 
 def embed_queries(pipeline: Pipeline, queries: Sequence[Query]) -> np.ndarray:
@@ -27,7 +30,7 @@ def embed_queries(pipeline: Pipeline, queries: Sequence[Query]) -> np.ndarray:
 def encode(pipeline: Pipeline, data: Dataset, video: str) -> EncodedVideo:
     graph = data.graph(video) if pipeline.spec.graph else None
     try:
-        return pipeline.encode(data.read_rows(video), graph, duration_s=data.videos[video].duration_s)
+        return pipeline.encode(data.features(video), graph)
     except TbsgError as error:
         raise TbsgError(f"Video {video}: {error}") from error
 
@@ -36,6 +39,7 @@ def predict(pipeline: Pipeline, data: Dataset, embeddings: np.ndarray | None = N
     """Ranked moments for every query, in annotation order. It never abstains."""
     if pipeline.spec.graph and not (pipeline.phrases or data.read_graph):
         raise TbsgError(f"This model was trained with '{pipeline.spec.graph.source}' scene graphs. Pass --graphs DIR.")
+    pipeline = copy.copy(pipeline)
     pipeline.spec = pipeline.spec.model_copy(update={"rows": data.spec})  # The data may have its own time base.
     if embeddings is None:
         embeddings = embed_queries(pipeline, data.queries)
@@ -46,9 +50,19 @@ def predict(pipeline: Pipeline, data: Dataset, embeddings: np.ndarray | None = N
     return [found[index] for index in range(len(data.queries))]
 
 
+def check_predictions_file(path: Path) -> None:
+    check_replaceable(path, json.dumps(MADE_BY)[1:-1], "tbsg's predictions")
+
+
 def write_predictions(path: Path, predictions: Predictions, queries: Sequence[Query]) -> None:
     rows = [
-        {"qid": query.qid, "query": query.text, "vid": query.video, "pred_relevant_windows": list(map(list, windows))}
+        {
+            "qid": query.qid,
+            "query": query.text,
+            "vid": query.video,
+            "pred_relevant_windows": list(map(list, windows)),
+            **MADE_BY,
+        }
         for query, windows in zip(queries, predictions, strict=True)
     ]
     write_bytes(path, "".join(json.dumps(row) + "\n" for row in rows).encode())
@@ -59,9 +73,11 @@ def read_predictions(path: Path, queries: Sequence[Query]) -> Predictions:
     unanswered = _Unanswered(queries)
     found: dict[int, list[list[float]]] = {}
     for where, line in numbered_lines(path, read_text(path, "predictions")):
-        with reading(where, "Moment-DETR predictions"):
+        with naming(where, "Moment-DETR predictions"):
             row = json_object(line)
-            found[unanswered.take(row, where)] = number_lists(row["pred_relevant_windows"], "start", "end", "score")
+            found[unanswered.take(row, where)] = number_lists(
+                field(row, "pred_relevant_windows"), "start", "end", "score"
+            )
     if missing := [query for index, query in enumerate(queries) if index not in found]:
         raise TbsgError(
             f"{path} has no prediction for {len(missing)} of {len(queries)} queries, such as {missing[0].where}."

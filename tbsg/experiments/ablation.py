@@ -14,7 +14,7 @@ from tbsg.data.dataset import Dataset
 from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.encoders.text_sources import load_text
 from tbsg.evaluation import metrics
-from tbsg.evaluation.evaluate import Noise
+from tbsg.evaluation.corruption import Noise
 from tbsg.evaluation.predictions import predict
 from tbsg.experiments.paper_tables import GRAPH_SIZES, Row, Table
 from tbsg.training.loop import train
@@ -70,9 +70,7 @@ def _scores(config: Config, noise: Noise, split: Split, out: Path) -> dict[str, 
     run, test = trained(config, split, out), open_split(split)[1]
     path = run.folder / f"scores/{digest([noise.model_dump(), test.fingerprint])}.json"
     if not path.is_file():
-        pipeline = run.pipeline()
-        noise.apply(pipeline)
-        found = predict(pipeline, test, run.text.embed_queries(test.queries))
+        found = predict(noise.applied(run.pipeline()), test, run.text.embed_queries(test.queries))
         write_bytes(path, json.dumps(metrics.score(found, test.queries)).encode())
     with reading(path, "scores"):
         return json.loads(path.read_bytes())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tbsg.evaluation.evaluate import Noise
+from tbsg.evaluation.corruption import Noise
 from tbsg_runtime.base.errors import TbsgError
 
 R1 = ("R1@0.5", "R1@0.7")

@@ -22,6 +22,7 @@ class Localiser(nn.Module, ABC):
     row_multiple: int
     window_rows: int
     takes_half = True  # whether it may run in 16 bits
+    decodes_spans = False  # whether `candidates` describes rows, for the runtime's span decoder
     dtype = torch.float32
 
     @abstractmethod

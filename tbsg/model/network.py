@@ -12,9 +12,9 @@ from tbsg.model.layers import Dense
 from tbsg.model.localiser import Localiser
 from tbsg.model.paper.pyramid import PyramidLocaliser
 from tbsg.model.scene import SceneEncoder
-from tbsg.model.zero_shot import TrainingFreeLocaliser
+from tbsg.model.zero_shot.evidence import CONFIDENCE
+from tbsg.model.zero_shot.localiser import TrainingFreeLocaliser
 from tbsg_runtime.core.spec import CLIP_SOURCE, GraphSpec, ModelSpec, Origin, RowSpec
-from tbsg_runtime.scene.vocabulary import TRIPLETS
 
 
 class TbsgNet(nn.Module):
@@ -27,7 +27,7 @@ class TbsgNet(nn.Module):
         if config.model.localiser == "pyramid":
             self.localiser = PyramidLocaliser(config.model, rows, scene_width, text_width)
         elif config.model.localiser == "training-free":
-            self.localiser = TrainingFreeLocaliser(len(TRIPLETS), text_width)
+            self.localiser = TrainingFreeLocaliser(text_width)
         else:
             clip_text, derived = config.text.encoder == "clip", bool(graph and graph.source == CLIP_SOURCE)
             self.localiser = WindowLocaliser(config.model, rows, scene_width, text_width, clip_text, derived)
@@ -40,6 +40,8 @@ class TbsgNet(nn.Module):
             row_multiple=self.localiser.row_multiple,
             window_rows=self.localiser.window_rows,
             decoding=config.decoding,
+            confidence=CONFIDENCE if self.localiser.decodes_spans else None,
+            spans=self.localiser.decodes_spans,
         )
 
     @classmethod

@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,6 +19,19 @@ TOP_K = 5
 STAGES = ("construction", "transfer", "graph_encoder", "localiser", "decoding", "text")
 
 Job = Callable[[int], object]  # given the number of the run
+
+
+class _Staged(Pipeline):
+    """Waits for the device after each stage, which costs time."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline.spec, pipeline.engine, pipeline.tokeniser, pipeline.phrases)
+        self.stopwatch = Stopwatch()
+
+    def _lap(self, stage: str) -> None:
+        if stage != "decoding":
+            self.engine.synchronise()
+        self.stopwatch.lap(stage)
 
 
 @dataclass
@@ -62,15 +75,14 @@ class Jobs:
 
     def stages(self, runs: int) -> dict[str, np.ndarray]:
         """Milliseconds in each stage of `total`, and in the text stage of `query`."""
-        laps = []
-        try:
-            for job in (self.total, self.query):
-                for run in range(runs):
-                    self.pipeline.stopwatch = Stopwatch()
-                    job(run)
-                    laps.append(self.pipeline.stopwatch.seconds)
-        finally:
-            self.pipeline.stopwatch = None
+        pipeline, laps = _Staged(self.pipeline), []
+        staged = replace(self, pipeline=pipeline)
+        staged.query(0)  # Its video is encoded, and the labels embedded, before any clock starts.
+        for job in (staged.total, staged.query):
+            for run in range(runs):
+                pipeline.stopwatch = Stopwatch()
+                job(run)
+                laps.append(pipeline.stopwatch.seconds)
         return {
             stage: 1e3 * np.array([lap.get(stage, 0.0) for lap in (laps[runs:] if stage == "text" else laps[:runs])])
             for stage in STAGES

@@ -24,6 +24,8 @@ from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
 from tbsg_runtime.scene.graph import SceneGraph
 
+LEAST_STEP_S = 0.01
+
 
 def _is_video(features: Any) -> bool:
     return isinstance(features, str | Path) and Path(features).suffix.lower() not in FEATURE_SUFFIXES
@@ -49,7 +51,8 @@ class Retriever(Pipeline):
     By default it takes the fastest backend and precision that reproduce the bundle's reference outputs on this
     machine. A backend or precision that you name is used or raises `TbsgError`: nothing stands in for it.
     `threads` is for the CPU backend, and defaults to the physical cores. `backbone` chooses the encoder of
-    "zero-shot", which is otherwise SigLIP 2; a folder must agree with it.
+    "zero-shot", which is otherwise SigLIP 2; a folder must agree with it. `step_s` is the time between the rows
+    that "zero-shot" takes from a video, 1 s by default, and between those of features that do not state theirs.
     """
 
     # Extractors that need torch, by `RowSpec.model` and `GraphSpec.source`. Importing `tbsg` adds them.
@@ -66,6 +69,7 @@ class Retriever(Pipeline):
         threads: int | None = None,
         *,
         backbone: str | None = None,
+        step_s: float | None = None,
     ) -> None:
         if threads is not None and threads < 1:
             raise TbsgError(f"threads must be 1 or more, not {threads}.")
@@ -84,8 +88,21 @@ class Retriever(Pipeline):
         else:
             assert failure
             raise failure[-1]
+        if step_s is not None:
+            self._take_step(step_s)
         if self._announces:
             log.info("%s, on %s in %s.", self.description, self.backend, self.precision)
+
+    def _take_step(self, step_s: float) -> None:
+        rows = self.spec.rows
+        if self.spec.takes_any_time and LEAST_STEP_S <= step_s < np.inf:
+            rows = rows.model_copy(update={"time": TimeBase(step_s=step_s)})
+            self.spec = self.spec.model_copy(update={"rows": rows})
+        elif not rows.time.same_step(step_s):
+            self.close()
+            if self.spec.takes_any_time:
+                raise TbsgError(f"A step must be {LEAST_STEP_S} s or more, not {step_s}.")
+            raise TbsgError(f"This model takes a row every {rows.time.step_s:.3g} s, not {step_s:.3g} s.")
 
     def _check(self, bundle: Bundle, backbone: str | None) -> None:
         spec = bundle.manifest.spec

@@ -82,5 +82,10 @@ def confidence(ranked: Ranked, weights: tuple[float, ...] | None) -> np.ndarray:
     """
     if weights is None:
         return ranked.merit
-    logit = (ranked.evidence * weights[1:]).sum(axis=1) + weights[0]  # `@` rounds one row unlike several.
-    return ranked.merit / np.maximum(ranked.merit[:, :1], 1e-30) / (1 + np.exp(np.minimum(-logit, 80)))[:, None]
+    return ranked.merit / np.maximum(ranked.merit[:, :1], 1e-30) * chance(ranked.evidence, weights)[:, None]
+
+
+def chance(evidence: np.ndarray, weights: tuple[float, ...]) -> np.ndarray:
+    """evidence [moments, kinds]; an intercept, then a weight for each kind"""
+    logit = (evidence * weights[1:]).sum(axis=1) + weights[0]  # `@` rounds one row unlike several.
+    return 1 / (1 + np.exp(np.minimum(-logit, 80)))

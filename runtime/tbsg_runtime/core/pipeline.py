@@ -2,20 +2,20 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tbsg_runtime.backends.base import Backend, Result
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.base.limits import MAX_TOP_K
-from tbsg_runtime.core import decoding, windows
+from tbsg_runtime.core import ranking, windows
 from tbsg_runtime.core.arrays import Array, as_array
-from tbsg_runtime.core.decoding import END, START
-from tbsg_runtime.core.spec import ModelSpec
+from tbsg_runtime.core.encoded import EncodedVideo, Moment
+from tbsg_runtime.core.spec import GraphSpec, ModelSpec
 from tbsg_runtime.encoders.text import embed
 from tbsg_runtime.encoders.tokeniser import Tokeniser
 from tbsg_runtime.io.features import (
@@ -29,31 +29,14 @@ from tbsg_runtime.io.features import (
 from tbsg_runtime.scene import clip_source
 from tbsg_runtime.scene.chunks import chunks
 from tbsg_runtime.scene.compatibility import check_graph
-from tbsg_runtime.scene.constructor import Clips, Layout, construct
+from tbsg_runtime.scene.constructor import Clips, construct
 from tbsg_runtime.scene.graph import SceneGraph
 
 Queries = Sequence[str] | np.ndarray
 
 
-class Moment(NamedTuple):
-    start: float  # seconds
-    end: float
-    score: float
-
-
-@dataclass(frozen=True, eq=False)
-class EncodedVideo:
-    """A video as the query graph takes it. It owns its tensors, which stay on the backend's device."""
-
-    duration_s: float
-    windows: list[windows.Window]
-    tensors: list[dict[str, Array]]
-    pipeline: "Pipeline"
-    graph: SceneGraph | None  # without its features, to show why a moment was found
-
-
 class Stopwatch:
-    """Seconds spent in each stage. Stopping the clock between stages waits for the device, which costs time."""
+    """Seconds spent in each stage."""
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
@@ -72,9 +55,6 @@ class Pipeline:
         self, spec: ModelSpec, backend: Backend, tokeniser: Tokeniser, phrases: clip_source.Phrases | None = None
     ) -> None:
         self.spec, self.engine, self.tokeniser, self.phrases = spec, backend, tokeniser, phrases
-        self.layout: Layout | None = None  # None packs clips into blocks
-        self.edit_clips: Callable[[Clips], Clips] | None = None  # for experiments with noisy graphs
-        self.stopwatch: Stopwatch | None = None
         self._label_table = lru_cache(maxsize=8)(lambda labels: self._embed([label_text(name) for name in labels]))
         self._closed = False
 
@@ -88,9 +68,12 @@ class Pipeline:
         Moments end within `duration_s`, which by default follows from the number of rows.
         """
         found = self.read(features, duration_s)
-        rows, duration_s = found.rows, found.duration_s or 0.0
-        scene = self._check_graph(graph, rows, duration_s)
-        return self._call(lambda: self._encode(rows, scene, duration_s))
+        assert found.time and found.duration_s
+        scene = self._check_graph(graph, found.rows, found.duration_s)
+        parts = windows.split(len(found.rows), self.spec.window_rows, overlap=not self.spec.takes_any_time)
+        tensors = self._call(lambda: self._encode(found.rows, scene, parts))
+        shown = scene and scene.without_features()
+        return EncodedVideo(found.duration_s, found.time, found.cuts_s, parts, tensors, self, shown)
 
     def embed(self, sentences: Sequence[str]) -> np.ndarray:
         """Sentence embeddings [sentences, width]. `find_many` takes them in place of text."""
@@ -116,11 +99,8 @@ class Pipeline:
         check_request(top_k, min_score)
         if isinstance(queries, Sequence) and not queries:
             return []
-        start, end, score = self._merge(video, self.rank(video, queries, top_k), top_k)
-        moments = [
-            [Moment(*values) for values in zip(*row, strict=True) if values[2] > 0 and values[2] >= min_score]
-            for row in zip(start.tolist(), end.tolist(), score.tolist(), strict=True)
-        ]
+        (ranked,) = ranking.rank(self.spec, [video], [self.candidates(video, queries)], top_k)
+        moments = [[moment for moment in each if moment.score >= min_score] for each in ranked]
         self._lap("decoding")
         return moments
 
@@ -130,24 +110,14 @@ class Pipeline:
             raise TbsgError("The video must come from `encode` on this same retriever.")
         return self._call(lambda: self._candidates(video, queries))
 
-    def rank(self, video: EncodedVideo, queries: Queries, top_k: int) -> list[decoding.Ranked]:
-        """Each window's best moments, in seconds."""
-        found = zip(video.windows, self.candidates(video, queries), strict=True)
-        return [
-            decoding.rank(self.in_seconds(each, window, video.duration_s), self.spec.decoding, top_k)
-            for window, each in found
-        ]
+    def on_host(self, video: EncodedVideo, names: Sequence[str] = ()) -> list[dict[str, np.ndarray]]:
+        """Each window's tensors: those named, or all. Where they have a point for each row, the padding is left out."""
 
-    def in_seconds(self, found: np.ndarray, window: windows.Window, duration_s: float) -> np.ndarray:
-        """A window's candidates, changed in place to seconds inside the video."""
-        for column in (START, END):  # NumPy is slow over an inner axis of two.
-            seconds = self.spec.rows.time.to_seconds(found[..., column] + window.first)
-            found[..., column] = np.minimum(np.maximum(seconds, 0), duration_s)
-        return found
+        def fetch(window: windows.Window, tensors: dict[str, Array]) -> dict[str, np.ndarray]:
+            real = slice(window.last - window.first if self.spec.spans else None)
+            return {name: self.engine.fetch(tensors[name][real]) for name in names or tensors}
 
-    def on_host(self, video: EncodedVideo) -> list[dict[str, np.ndarray]]:
-        """Each window's tensors, to be stored."""
-        return self._call(lambda: [{name: self.engine.fetch(x) for name, x in each.items()} for each in video.tensors])
+        return self._call(lambda: list(map(fetch, video.windows, video.tensors)))
 
     def close(self) -> None:
         if not self._closed:
@@ -160,23 +130,23 @@ class Pipeline:
         return self.engine.call(work)
 
     def _lap(self, stage: str) -> None:
-        if self.stopwatch:
-            if stage != "decoding":
-                self.engine.synchronise()
-            self.stopwatch.lap(stage)
+        """A stage has been started on the backend, and the next begins."""
 
     def read(self, features: Any, duration_s: float | None = None) -> FeatureFile:
         """Whatever `encode` takes, as one checked record with its streams joined, its time base and its duration."""
+        spec = self.spec.rows
         given = [features] if isinstance(features, str | Path | FeatureFile) else features
         if isinstance(given, list | tuple) and given and isinstance(given[0], str | Path | FeatureFile):
             files = [each if isinstance(each, FeatureFile) else read_features(Path(each)) for each in given]
-            found = replace(files[0], rows=join_streams(files, self.spec.rows))
+            if files[0].time and self.spec.takes_any_time:
+                spec = spec.model_copy(update={"time": files[0].time})
+            found = replace(files[0], rows=join_streams(files, spec))
         else:
             rows: Any = as_array(features, np.float32, "features")
-            check_row_width(rows.shape, self.spec.rows, "features")
+            check_row_width(rows.shape, spec, "features")
             check_row_count(len(rows), "features")
             found = FeatureFile(Path("features"), rows)
-        time, duration_s = self.spec.rows.time, found.duration_s if duration_s is None else duration_s
+        time, duration_s = spec.time, found.duration_s if duration_s is None else duration_s
         if duration_s is None:
             duration_s = time.duration_s(len(found.rows))
         if not 0 < duration_s < np.inf:
@@ -185,10 +155,10 @@ class Pipeline:
         return replace(found, time=time, duration_s=float(duration_s))
 
     def _check_graph(self, graph: SceneGraph | Path | str | None, rows: Array, duration_s: float) -> SceneGraph | None:
-        if graph is None or self.spec.graph is None:  # The training-free model derives one only to show it.
+        if self.spec.graph is None:
+            return None
+        if graph is None:
             if self.phrases is None:
-                if self.spec.graph is None:
-                    return None
                 raise TbsgError(f"This model was trained with '{self.spec.graph.source}' scene graphs. Pass one.")
             host_rows = (
                 self._call(lambda: self.engine.fetch(self.engine.upload(rows)))
@@ -213,7 +183,10 @@ class Pipeline:
         ((_, inputs),) = self.tokeniser.calls([sentence], self.engine.limit("text"))
         return self.engine.run("text", inputs)["embeddings"][:1]
 
-    def _encode(self, rows: Array, graph: SceneGraph | None, duration_s: float) -> EncodedVideo:
+    def _clips(self, graph: SceneGraph, centres_s: np.ndarray, spec: GraphSpec) -> Clips:
+        return construct(graph, centres_s, spec)
+
+    def _encode(self, rows: Array, graph: SceneGraph | None, parts: list[windows.Window]) -> list[dict[str, Array]]:
         engine, per_row = self.engine, {}
         self._lap("construction")
         if graph and self.spec.graph:
@@ -222,14 +195,13 @@ class Pipeline:
         per_row["rows"] = engine.upload(rows)
         self._lap("transfer")
         if graph and self.spec.graph:
-            clips = construct(graph, self.spec.rows.time.centres_s(len(rows)), self.spec.graph, self.layout)
-            clips = self.edit_clips(clips) if self.edit_clips else clips
+            clips = self._clips(graph, self.spec.rows.time.centres_s(len(rows)), self.spec.graph)
             pieces = list(chunks(clips, self._label_table(graph.labels), features, engine.limit("scene"), engine.take))
             self._lap("construction")
             per_row["scene"] = engine.join([engine.run("scene", x)["scene"][: len(x["clip_index"])] for x in pieces])
             self._lap("graph_encoder")
 
-        parts, tensors = windows.split(len(rows), self.spec.window_rows), []
+        tensors = []
         for window in parts:
             count = window.last - window.first
             inputs = {name: array[window.first : window.last] for name, array in per_row.items()}
@@ -237,7 +209,7 @@ class Pipeline:
             padded = -(-count // self.spec.row_multiple) * self.spec.row_multiple
             tensors.append(engine.run("video", {name: engine.pad(array, padded) for name, array in inputs.items()}))
         self._lap("localiser")
-        return EncodedVideo(duration_s, parts, tensors, self, graph and graph.without_features())
+        return tensors
 
     def _candidates(self, video: EncodedVideo, queries: Queries) -> list[np.ndarray]:
         engine = self.engine
@@ -266,18 +238,6 @@ class Pipeline:
         if not all(np.isfinite(part).all() for part in found):
             raise TbsgError("The model's output is not finite. Check the inputs for NaN, or try precision fp32.")
         return found
-
-    def _merge(self, video: EncodedVideo, ranked: list[decoding.Ranked], top_k: int) -> tuple[np.ndarray, ...]:
-        """One list across windows: starts, ends and confidences [queries, k]."""
-        parts = [(part.start, part.end, decoding.confidence(part, self.spec.confidence)) for part in ranked]
-        if len(parts) == 1:
-            return parts[0][0], np.minimum(parts[0][1].astype(float), video.duration_s), parts[0][2]
-        for window, (start, end, score) in zip(video.windows, parts, strict=True):
-            score *= window.weight(self.spec.rows.time.to_rows((start + end) / 2))
-        start, end, score = (np.concatenate(column, axis=1) for column in zip(*parts, strict=True))
-        picks, score = decoding.soft_nms(score, start, end, top_k, self.spec.decoding.sigma)
-        start, end = (np.take_along_axis(column, picks, axis=1) for column in (start, end))
-        return start, np.minimum(end.astype(float), video.duration_s), score
 
 
 def check_request(top_k: int, min_score: float) -> None:

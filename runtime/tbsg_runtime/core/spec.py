@@ -102,6 +102,12 @@ class ModelSpec(Frozen):
     window_rows: int  # longer videos go through overlapping windows
     decoding: Decoding
     confidence: tuple[float, ...] | None = None  # fitted after training; see `tbsg_runtime.core.decoding.confidence`
+    spans: bool = False  # whether the query graph describes rows for `core.spans`, and does not propose moments itself
+
+    @property
+    def takes_any_time(self) -> bool:
+        """Whether it has learnt no step, and encodes each row by itself."""
+        return self.spans and self.origin == "training-free"
 
     @property
     def text_encoder(self) -> Encoder:

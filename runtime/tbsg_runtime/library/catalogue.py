@@ -14,8 +14,8 @@ from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.core.arrays import unit_rows
 from tbsg_runtime.core.windows import Window
 from tbsg_runtime.io.features import FeatureFile
-from tbsg_runtime.library.records import ROWS, ROWS_PER_PIECE, Entry, Footage, Layout, StoreError, column
-from tbsg_runtime.library.shortlist import Vectors, window_codes
+from tbsg_runtime.library.records import HUB, ROWS, ROWS_PER_PIECE, Entry, Footage, Layout, StoreError, column
+from tbsg_runtime.library.shortlist import Vectors, quantise, window_codes
 from tbsg_runtime.scene.graph import SceneGraph
 
 if TYPE_CHECKING:
@@ -135,11 +135,15 @@ class Catalogue:
         return vectors
 
     def _read(self, rows: Sequence[int]) -> list[Vectors]:
-        taken = self.tensors(rows, self._layout.probed)
+        probed = self._layout.probed
+        taken = self.tensors(rows, [*probed, HUB] if ROWS in probed else probed)
 
         def tensor(name: str) -> Vectors:
-            codes, scales = zip(*(window_codes(each[name]) for each in taken), strict=True)
-            return Vectors(np.concatenate(codes), np.concatenate(scales), np.cumsum([0, *map(len, scales)]))
+            codes, scales = zip(
+                *((quantise if name == ROWS else window_codes)(each[name]) for each in taken), strict=True
+            )
+            hubs = np.concatenate([each[HUB][:, 0] for each in taken]) if name == ROWS else np.empty(0, np.float32)
+            return Vectors(np.concatenate(codes), np.concatenate(scales), np.cumsum([0, *map(len, scales)]), hubs)
 
         return list(map(tensor, self._layout.probed))
 

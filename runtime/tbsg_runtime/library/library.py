@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -18,7 +17,7 @@ from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.folders import walk
 from tbsg_runtime.library.catalogue import Catalogue, Reader
 from tbsg_runtime.library.records import Entry
-from tbsg_runtime.library.search import Hit, Request, search, stored_video
+from tbsg_runtime.library.search import Hit, Request, search, stored_videos
 from tbsg_runtime.library.sources import Companions, Scan, Wants
 from tbsg_runtime.scene.graph import SceneGraph
 
@@ -86,10 +85,12 @@ class Library:
         return self.answer([Request(query, top_k, min_score, shortlist)])[0]
 
     def answer(self, requests: Sequence[Request], clock: Stopwatch | None = None) -> list[list[Hit]]:
-        """Several searches together. Each window is read once, and all are decoded at once."""
+        """Several searches of one version of the library."""
         for request in requests:
             self.check(request)
-        return self._read(lambda catalogue: search(self.retriever, catalogue, requests, clock or Stopwatch()))
+        return self._read(
+            lambda catalogue: [search(self.retriever, catalogue, x, clock or Stopwatch()) for x in requests]
+        )
 
     def check(self, request: Request) -> None:
         check_request(request.top_k, request.min_score)
@@ -105,8 +106,7 @@ class Library:
         """One of `videos`, ready for `retriever.find`."""
 
         def read(catalogue: Catalogue) -> EncodedVideo:
-            parts = stored_video(self.retriever, catalogue, catalogue.rows[self._entry(catalogue, video).id])
-            return replace(parts[0], windows=[x.windows[0] for x in parts], tensors=[x.tensors[0] for x in parts])
+            return stored_videos(self.retriever, catalogue, [catalogue.rows[self._entry(catalogue, video).id]])[0]
 
         return self._read(read)
 

@@ -19,6 +19,7 @@ from tbsg_runtime.io.storage import digest
 from tbsg_runtime.scene.graph import SceneGraph
 
 ROWS = "rows"  # An output of the video graph with this name is the unit-length shared columns, and is not stored.
+HUB = "hub"  # The output that is taken from their products with a probe.
 ROWS_PER_PIECE = 64
 GRAPH_PIECE_BYTES = 16 << 20
 HALF_RANGE = (1e-3, 6e4)  # Rows whose largest value lies outside it would vanish or overflow in float16.

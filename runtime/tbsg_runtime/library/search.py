@@ -2,19 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tbsg_runtime.core import decoding
-from tbsg_runtime.core.pipeline import EncodedVideo, Moment, Pipeline, Stopwatch
+from tbsg_runtime.core import ranking
+from tbsg_runtime.core.encoded import EncodedVideo, Moment
+from tbsg_runtime.core.pipeline import Pipeline, Stopwatch
 from tbsg_runtime.library.catalogue import Catalogue
 from tbsg_runtime.library.shortlist import nearest
-from tbsg_runtime.results.occurrences import is_new
+from tbsg_runtime.results.occurrences import READINGS, is_new
 
-MOMENTS_PER_WINDOW = 10  # before those of the same occurrence are dropped
-WINDOWS_AT_ONCE = 40  # bounds the memory of a batch
+MOMENTS_PER_WINDOW = 10  # of a model that ranks each window alone, before those of the same occurrence are dropped
+STRETCHES_AT_ONCE = 40  # bounds the memory that a long shortlist takes
+CONTEXT_S = 10.0  # A moment is judged by this much on either side, or by half its length if that is more.
 
 
 class Hit(NamedTuple):
@@ -38,76 +40,86 @@ class Request(NamedTuple):
         return self.shortlist or max(2 * self.top_k, 6 + round(6 * math.log10(max(among, 1000))))
 
 
-def stored_video(pipeline: Pipeline, catalogue: Catalogue, rows: Sequence[int]) -> list[EncodedVideo]:
-    """Each row, as a video of that one window."""
-    return [
-        EncodedVideo(catalogue.footage(row).duration_s, [catalogue.windows[row]], [{**tensors}], pipeline, None)
-        for row, tensors in zip(rows, catalogue.tensors(rows), strict=True)
-    ]
+def stored_videos(pipeline: Pipeline, catalogue: Catalogue, stretches: Sequence[range]) -> list[EncodedVideo]:
+    """Each stretch is a run of one video's rows in the catalogue."""
+    tensors, videos = iter(catalogue.tensors([row for stretch in stretches for row in stretch])), []
+    for stretch in stretches:
+        footage, windows = catalogue.footage(stretch.start), catalogue.windows[stretch.start : stretch.stop]
+        clock = (footage.duration_s, footage.time, footage.cuts_s)
+        videos.append(EncodedVideo(*clock, windows, [{**next(tensors)} for _ in stretch], pipeline))
+    return videos
 
 
-def search(pipeline: Pipeline, catalogue: Catalogue, requests: Sequence[Request], clock: Stopwatch) -> list[list[Hit]]:
-    """A request's answer does not depend on the others in its batch."""
-    # One at a time: packed with others, a sentence is summed in another order, which INT8 rounding magnifies.
-    embedded = {query: pipeline.embed([query]) for query in {request.query for request in requests}}
-    embeddings = [embedded[request.query] for request in requests]
+def search(pipeline: Pipeline, catalogue: Catalogue, request: Request, clock: Stopwatch) -> list[Hit]:
+    """A model that decodes spans is given more of a video until each hit lies well inside what it has seen."""
+    embedding = pipeline.embed([request.query])
     clock.lap("text")
-    if not catalogue.ids or not requests:
-        return [[] for _ in requests]
-    askers: dict[int, list[int]] = defaultdict(list)
-    for index, request in enumerate(requests):
-        probes = [probe for _, probe in sorted(pipeline.probe(embeddings[index][0]).items())]
-        for row in nearest(catalogue.vectors, probes, request.windows(len(catalogue.ids))):
-            askers[row].append(index)
+    if not catalogue.ids:
+        return []
+    probes = [probe for _, probe in sorted(pipeline.probe(embedding[0]).items())]
+    rows = set(nearest(catalogue.vectors, probes, request.windows(len(catalogue.ids))))
     clock.lap("shortlist")
-
-    found: list[list[tuple[str, Moment]]] = [[] for _ in requests]
-    wanted = sorted(askers)
-    for first in range(0, len(wanted), WINDOWS_AT_ONCE):
-        part = wanted[first : first + WINDOWS_AT_ONCE]
-        videos = dict(zip(part, stored_video(pipeline, catalogue, part), strict=True))
-        clock.lap("read")
-        pairs = [(row, index) for row in part for index in askers[row]]
-        candidates = [pipeline.candidates(videos[row], embeddings[index])[0] for row, index in pairs]
-        clock.lap("localiser")
-        for (row, index), moments in zip(
-            pairs, _decode(pipeline, [videos[row] for row, _ in pairs], candidates), strict=True
-        ):
-            found[index] += [(catalogue.ids[row], moment) for moment in moments]
+    found: dict[range, list[Moment]] = {}
+    while True:
+        stretches = _joined(catalogue, rows) if pipeline.spec.spans else [range(row, row + 1) for row in sorted(rows)]
+        new = [stretch for stretch in stretches if stretch not in found]
+        for first in range(0, len(new), STRETCHES_AT_ONCE):
+            found |= _localise(pipeline, catalogue, new[first : first + STRETCHES_AT_ONCE], embedding, request, clock)
+        best = _best(catalogue, {stretch: found[stretch] for stretch in stretches}, request)
         clock.lap("decoding")
-    hits = [_best(catalogue, each, request) for each, request in zip(found, requests, strict=True)]
+        wanted = {row for hit in best for row in _context(catalogue, *hit)} if pipeline.spec.spans else set()
+        if wanted <= rows:
+            return [Hit(catalogue.entries[catalogue.ids[stretch.start]].video, *moment) for stretch, moment in best]
+        rows |= wanted
+
+
+def _joined(catalogue: Catalogue, rows: Iterable[int]) -> list[range]:
+    stretches: list[range] = []
+    for row in sorted(rows):
+        goes_on = stretches and stretches[-1].stop == row and catalogue.ids[row - 1] == catalogue.ids[row]
+        stretches.append(range(stretches.pop().start if goes_on else row, row + 1))
+    return stretches
+
+
+def _localise(
+    pipeline: Pipeline,
+    catalogue: Catalogue,
+    stretches: list[range],
+    embedding: np.ndarray,
+    request: Request,
+    clock: Stopwatch,
+) -> dict[range, list[Moment]]:
+    videos = stored_videos(pipeline, catalogue, stretches)
+    clock.lap("read")
+    outputs = [pipeline.candidates(video, embedding) for video in videos]
+    clock.lap("localiser")
+    count = READINGS * request.top_k if pipeline.spec.spans else MOMENTS_PER_WINDOW
+    answers = ranking.rank(pipeline.spec, videos, outputs, count)
     clock.lap("decoding")
-    return hits
+    return {stretch: moments for stretch, (moments,) in zip(stretches, answers, strict=True)}
 
 
-def _decode(pipeline: Pipeline, videos: list[EncodedVideo], candidates: list[np.ndarray]) -> list[list[Moment]]:
-    """All the windows together, as if each were one more query. Zeros pad them to one length, and are never picked."""
-    spec = pipeline.spec
-    longest = max(spec.decoding.candidates, *(each.shape[1] for each in candidates))
-    padded = np.zeros((len(candidates), longest, candidates[0].shape[2]), np.float32)
-    for target, video, each in zip(padded, videos, candidates, strict=True):
-        target[: each.shape[1]] = pipeline.in_seconds(each, video.windows[0], video.duration_s)[0]
-    ranked = decoding.rank(padded, spec.decoding, MOMENTS_PER_WINDOW)
-    scores, centres = (
-        decoding.confidence(ranked, spec.confidence),
-        spec.rows.time.to_rows((ranked.start + ranked.end) / 2),
-    )
-    ends = np.minimum(ranked.end, np.array([[video.duration_s] for video in videos]))
-    return [
-        list(map(Moment, start, end, (score * video.windows[0].weight(centre)).tolist()))
-        for video, start, end, score, centre in zip(
-            videos, ranked.start.tolist(), ends.tolist(), scores, centres, strict=True
-        )
-    ]
+def _context(catalogue: Catalogue, stretch: range, moment: Moment) -> range:
+    """The windows of its video that a moment and its surroundings touch."""
+    own, time = catalogue.rows[catalogue.ids[stretch.start]], catalogue.footage(stretch.start).time
+    reach_s = max(CONTEXT_S, (moment.end - moment.start) / 2)
+    low, high = time.to_rows(moment.start - reach_s), time.to_rows(moment.end + reach_s)
+    first, last = stretch.start, stretch.stop
+    while first > own.start and catalogue.windows[first].owns_from > low:
+        first -= 1
+    while last < own.stop and catalogue.windows[last - 1].owns_to < high:
+        last += 1
+    return range(first, last)
 
 
-def _best(catalogue: Catalogue, found: list[tuple[str, Moment]], request: Request) -> list[Hit]:
+def _best(catalogue: Catalogue, found: dict[range, list[Moment]], request: Request) -> list[tuple[range, Moment]]:
     kept: dict[str, list[Moment]] = defaultdict(list)
-    hits: list[Hit] = []
-    for video, moment in sorted(found, key=lambda each: (-each[1].score, each[0])):
-        if len(hits) == request.top_k or moment.score <= 0 or moment.score < request.min_score:
+    best: list[tuple[range, Moment]] = []
+    pairs = [(stretch, moment) for stretch, moments in found.items() for moment in moments]
+    for stretch, moment in sorted(pairs, key=lambda pair: (-pair[1].score, catalogue.ids[pair[0].start])):
+        if len(best) == request.top_k or moment.score < request.min_score:
             break
-        if is_new(moment, kept[video]):
-            kept[video].append(moment)
-            hits.append(Hit(catalogue.entries[video].video, *moment))
-    return hits
+        if is_new(moment, earlier := kept[catalogue.ids[stretch.start]]):
+            earlier.append(moment)
+            best.append((stretch, moment))
+    return best

@@ -30,20 +30,25 @@ class Vectors:
     codes: np.ndarray
     scales: np.ndarray
     borders: np.ndarray  # [windows + 1], into `scales`
+    hubs: np.ndarray  # what to take from each point's product; empty unless the keys are a video's rows
 
     @classmethod
     def joined(cls, pieces: Sequence["Vectors"]) -> "Vectors":
         counts = np.concatenate([[0], *(np.diff(piece.borders) for piece in pieces)])
-        codes, scales = (np.concatenate([getattr(piece, name) for piece in pieces]) for name in ("codes", "scales"))
-        return cls(codes, scales, counts.cumsum())
+        codes, scales, hubs = (
+            np.concatenate([getattr(x, name) for x in pieces]) for name in ("codes", "scales", "hubs")
+        )
+        return cls(codes, scales, counts.cumsum(), hubs)
 
     def scores(self, probe: np.ndarray) -> np.ndarray:
-        """For each window, the log of the mean over its points of exp(key · probe)."""
+        """For each window, the log of the mean over its points of exp(key · probe); or, of rows, the best match."""
         import numkong
 
         code, scale = quantise(probe[None])
         products = np.asarray(numkong.cdist(self.codes.reshape(-1, len(code)), code[None], "dot"))[:, 0]
         products *= self.scales * scale
+        if len(self.hubs):
+            return np.maximum.reduceat(products - self.hubs, self.borders[:-1])
         products -= (peak := products.max())
         means = np.add.reduceat(np.exp(products, out=products), self.borders[:-1]) / np.diff(self.borders)
         return peak + np.log(means + TINY)

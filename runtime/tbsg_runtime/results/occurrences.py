@@ -10,9 +10,11 @@ import numpy as np
 from tbsg_runtime.base.console import log, table
 from tbsg_runtime.base.limits import MAX_TOP_K
 from tbsg_runtime.core.pipeline import EncodedVideo, Moment, Pipeline, Queries, check_request
+from tbsg_runtime.core.spec import CLIP_SOURCE
 from tbsg_runtime.scene.graph import SceneGraph
 
 SAME_OCCURRENCE = 0.3  # the share of the shorter moment that two may have in common
+READINGS = 8  # moments to ask for, for each occurrence wanted
 TIMELINE_POINTS = 1000
 MOST_TRIPLETS = 8
 
@@ -38,7 +40,10 @@ def occurrences(
     pipeline: Pipeline, video: EncodedVideo, queries: Queries, top_k: int, min_score: float
 ) -> list[list[Moment]]:
     check_request(top_k, min_score)
-    return [distinct(each, top_k) for each in pipeline.find_many(video, queries, min(MAX_TOP_K, 8 * top_k), min_score)]
+    return [
+        distinct(each, top_k)
+        for each in pipeline.find_many(video, queries, min(MAX_TOP_K, READINGS * top_k), min_score)
+    ]
 
 
 def as_json(video: str, queries: Sequence[str], found: Sequence[Sequence[Moment]]) -> list[dict[str, Any]]:
@@ -65,7 +70,9 @@ def note_no_match(query: str, min_score: float) -> None:
 def timeline(pipeline: Pipeline, video: EncodedVideo, query: str) -> np.ndarray:
     """At evenly spaced times, the best score of any moment that covers it."""
     scores = np.zeros(TIMELINE_POINTS)
-    for start, end, score in pipeline.find(video, query, min(MAX_TOP_K, 25 * len(video.windows))):
+    for start, end, score in pipeline.find(
+        video, query, MAX_TOP_K if pipeline.spec.spans else min(MAX_TOP_K, 25 * len(video.windows))
+    ):
         covered = scores[
             int(start / video.duration_s * len(scores)) : int(np.ceil(end / video.duration_s * len(scores)))
         ]
@@ -74,7 +81,12 @@ def timeline(pipeline: Pipeline, video: EncodedVideo, query: str) -> np.ndarray:
 
 
 def active_triplets(graph: SceneGraph, start_s: float, end_s: float) -> list[tuple[str, list[tuple[float, float]]]]:
-    """The triplets seen between two times, longest-lasting first, each with its unbroken spans."""
+    """The triplets seen between two times, longest-lasting first, each with its unbroken spans.
+
+    A graph that was derived from the rows has none: its triplets are only the phrases nearest to each frame.
+    """
+    if graph.source == CLIP_SOURCE:
+        return []
     times, half_s = graph.frame_times_s, (graph.frame_interval_s or 0) / 2
     kept = (graph.relation_score >= graph.relation_threshold) & (times[graph.relation_frame] >= start_s)
     kept &= times[graph.relation_frame] <= end_s

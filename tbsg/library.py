@@ -1,3 +1,0 @@
-from tbsg_runtime.library.library import Library
-
-__all__ = ["Library"]
