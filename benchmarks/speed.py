@@ -25,8 +25,8 @@ from tbsg.config import PRESETS
 from tbsg.data.annotations import Query
 from tbsg.data.dataset import Dataset, Video
 from tbsg.training.batches import Batches
-from tbsg.training.run import load_model
-from tbsg.training.start import INITIAL_WEIGHTS, create_run
+from tbsg.training.run import INITIAL_WEIGHTS, load_model
+from tbsg.training.start import create_run
 from tbsg.training.trainer import Trainer
 from tbsg_export.assemble import REPORT, export
 from tbsg_export.baseline import rivals

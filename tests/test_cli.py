@@ -74,6 +74,7 @@ def test_from_a_users_files_to_scores(tbsg, tmp_path):
         "query",
         "vid",
         "pred_relevant_windows",
+        "made_by",
     }
 
     assert json.loads(tbsg("eval", "bundle", *test, "--object-threshold=1")[1])["mIoU"] < served["mIoU"]

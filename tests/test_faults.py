@@ -86,6 +86,24 @@ def test_a_folder_is_old_or_new_after_a_kill_at_any_step_and_the_users_files_nev
     assert (ended.status, contents(folder)) == (0, whole(b"new", new)) and not (folder / "gone").exists()
 
 
+@pytest.mark.parametrize(
+    ("arguments", "theirs"),
+    [(["train"], "run.json"), (["export", "--untrained=fast", "--no-tensorrt"], "manifest.json")],
+)
+def test_a_folder_is_not_ours_for_having_a_file_of_our_name(tbsg, arguments, theirs):
+    Path("site").mkdir()
+    Path("site", theirs).write_text('{"format_version": 1, "name": "my site"}')
+    before = contents("site")
+    status, _, err = tbsg(*arguments, "--out=site", "--overwrite")
+    assert status == 1 and "never replaced" in err and contents("site") == before
+
+
+def test_another_tools_predictions_are_not_replaced(tbsg, bundle):
+    Path("theirs.jsonl").write_text('{"qid": 0, "pred_relevant_windows": [[0, 1, 1]]}\n')
+    status, _, err = tbsg("eval", bundle, "--annotations=a.txt", "--features=.", "--predictions=theirs.jsonl")
+    assert status == 1 and "not replaced" in err
+
+
 def test_what_a_live_process_is_writing_is_not_removed():
     Path(".mine.partial").touch()
     with atomic_folder(Path("folder")) as folder, atomic_file(Path("file")) as file:
@@ -107,10 +125,12 @@ def test_train(tmp_path):
         finish(*train, "--resume")
         assert weights.read_bytes() == first
 
+    Path("out/tensorboard/notes").write_text("mine")
     shutil.copytree("out", "saved")
     train.append("--set=train.seed=1")
     steps = finish(*train, "--overwrite").steps
     second = weights.read_bytes()
+    assert Path("out/tensorboard/notes").read_text() == "mine"
     assert second != first and not Path("out/replacement").exists()
     for step in moments(steps, 3)[1:]:
         put_back("saved")
@@ -138,7 +158,9 @@ def test_export(runs, bundle):
     for step in moments(steps, 3)[:2]:
         kill(step, *replacing)
     assert contents("out") == contents(bundle) and hidden()
+    Path("out/onnx/notes").write_text("mine")
     finish(*replacing)
+    assert Path("out/onnx/notes").read_text() == "mine" and not list(Path("out").rglob("*fp16*"))
     assert list(Bundle("out").manifest.tolerances) == ["fp32"]
 
     kill(steps // 2, *arguments)

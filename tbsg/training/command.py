@@ -10,13 +10,11 @@ from tbsg.data.sample import sample
 from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.training.loop import train
 from tbsg.training.processes import joined
-from tbsg.training.run import DEFAULT_PARENT, RECORD, Run, newest_run
+from tbsg.training.run import DEFAULT_PARENT, RECORD, REPLACEMENT, RUN, Run, newest_run
 from tbsg.training.start import check_resumable, create_run
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import TbsgError
-from tbsg_runtime.io.storage import atomic_folder, check_free, remove_leftovers, reserved, write_bytes
-
-REPLACEMENT = "replacement"  # where, inside a run, --overwrite trains the one that will take its place
+from tbsg_runtime.io.storage import remove_leftovers, reserved, write_bytes
 
 
 def train_run(
@@ -73,9 +71,9 @@ def train_run(
     if not processes.leads:
         return None
     if out and run.folder != out:
-        with atomic_folder(out, overwrite=True) as scratch:  # A copy, so that a kill now loses neither run.
-            for file in filter(Path.is_file, run.folder.rglob("*")):
-                write_bytes(scratch / file.relative_to(run.folder), file.read_bytes())
+        with RUN.writing(out, overwrite=True) as scratch:  # A copy, so that a kill now loses neither run.
+            for name in (name for name in RUN.written(run.folder) if (run.folder / name).is_file()):
+                write_bytes(scratch / name, (run.folder / name).read_bytes())
         run = Run(out, run.record)
     return run, data
 
@@ -89,4 +87,4 @@ def _latest(out: Path) -> Path | None:
 def _check_out(out: Path, overwrite: bool) -> None:
     if not overwrite and (started := _latest(out)) and not Run.open(started).record.finished:
         raise TbsgError(f"{out} already holds a run, unfinished. Continue it with --resume, or pass --overwrite.")
-    check_free(out, RECORD, "run", overwrite)
+    RUN.check_free(out, overwrite)

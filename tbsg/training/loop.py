@@ -10,15 +10,12 @@ from tbsg.evaluation.predictions import predict
 from tbsg.training.batches import Batches
 from tbsg.training.board import Board
 from tbsg.training.processes import Processes
-from tbsg.training.run import WEIGHTS, Run, load_model, save_weights
-from tbsg.training.start import INITIAL_WEIGHTS
+from tbsg.training.run import BOARD, CHECKPOINT, INITIAL_WEIGHTS, METRICS, WEIGHTS, Run, load_model, save_weights
 from tbsg.training.trainer import Trainer
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.io.storage import write_bytes
 
-CHECKPOINT = "checkpoint.safetensors"
-METRICS = "metrics.jsonl"
 ESTIMATE_AFTER_STEPS = 5
 
 
@@ -42,7 +39,7 @@ def train(run: Run, data: Dataset, processes: Processes | None = None) -> None:
         *(len(training.queries), len(training.videos), len(validation.videos)),
     )
 
-    board = Board(run.folder / "tensorboard") if processes.leads else None
+    board = Board(run.folder / BOARD) if processes.leads else None
     first_step, started, saved = trainer.step, time.monotonic(), time.monotonic()
     upcoming = batches.stream(range(first_step, total), device)
     for epoch in range(first_step // batches.steps_per_epoch, config.epochs):

@@ -16,19 +16,26 @@ from tbsg.data.dataset import Dataset
 from tbsg.data.sample import sample
 from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.encoders.text_sources import Text, glove_text, load_text, read_glove
+from tbsg.evaluation.baselines import BASELINES_FILE
 from tbsg.model.backend import torch_pipeline
 from tbsg.model.network import Graphs, TbsgNet
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import TbsgError, reading
 from tbsg_runtime.core.pipeline import Pipeline
 from tbsg_runtime.core.spec import ModelSpec
-from tbsg_runtime.io.storage import Frozen, newest, read_record, write_bytes, write_record
+from tbsg_runtime.io.storage import FolderKind, Frozen, newest, read_record, write_bytes, write_record
 from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
 
 RECORD = "run.json"
 WEIGHTS = "model.safetensors"
 PREPARED = "prepared.safetensors"
 WORD_VECTORS = "word-vectors.safetensors"
+INITIAL_WEIGHTS = "initial.safetensors"
+CHECKPOINT = "checkpoint.safetensors"
+METRICS = "metrics.jsonl"
+BOARD = "tensorboard"
+REPLACEMENT = "replacement"  # where, inside a run, --overwrite trains the one that will take its place
+FILES = (RECORD, WEIGHTS, PREPARED, WORD_VECTORS, INITIAL_WEIGHTS, CHECKPOINT, METRICS, BASELINES_FILE, PHRASES_FILE)
 DEFAULT_PARENT = Path("runs")
 
 
@@ -94,6 +101,16 @@ class Run:
 
     def split(self, data: Dataset) -> tuple[Dataset, Dataset]:
         return data.split(self.record.config.train.validation, self.record.config.train.seed)
+
+
+def _written(folder: Path) -> list[str]:
+    Run.open(folder)
+    events = [f"{BOARD}/{path.name}" for path in folder.glob(f"{BOARD}/events.out.tfevents.*")]
+    inner = _written(folder / REPLACEMENT) if (folder / REPLACEMENT / RECORD).is_file() else []
+    return [*FILES, *events, *(f"{REPLACEMENT}/{name}" for name in inner)]
+
+
+RUN = FolderKind("run", RECORD, _written)
 
 
 def newest_run() -> Path:

@@ -18,15 +18,13 @@ from tbsg.evaluation.baselines import BASELINES_FILE, Baselines
 from tbsg.model.fast.grid import TYPICAL_LENGTH
 from tbsg.model.localiser import TrainingVideo
 from tbsg.model.network import TbsgNet
-from tbsg.training.run import PREPARED, RECORD, Run, RunRecord, keep_word_vectors, save_weights
+from tbsg.training.run import INITIAL_WEIGHTS, PREPARED, RECORD, RUN, Run, RunRecord, keep_word_vectors, save_weights
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.core.spec import CLIP_SOURCE, GraphSpec, Origin
 from tbsg_runtime.io.features import check_rows
-from tbsg_runtime.io.storage import atomic_folder, check_free, write_bytes, write_record
+from tbsg_runtime.io.storage import write_bytes, write_record
 from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
-
-INITIAL_WEIGHTS = "initial.safetensors"
 
 
 def graph_spec(config: Config, data: Dataset) -> GraphSpec | None:
@@ -53,7 +51,7 @@ def create_run(
     overwrite: bool = False,
 ) -> Run:
     """Check all that can be checked, then write the run's description and first weights in one step."""
-    check_free(folder, RECORD, "run", overwrite)
+    RUN.check_free(folder, overwrite)
     if config.model.localiser == "training-free":
         raise TbsgError("The training-free model has nothing to train. Use it by its name, zero-shot.")
     text = load_text(config.text, data.spec.encoder)
@@ -94,7 +92,7 @@ def create_run(
         prepared |= {} if extra is None else {"queries": extra.numpy()}
 
     record = RunRecord(config=config, spec=model.spec, data=files and files.absolute(), fingerprint=data.fingerprint)
-    with atomic_folder(folder, overwrite) as scratch:
+    with RUN.writing(folder, overwrite) as scratch:
         write_record(scratch / RECORD, record)
         save_weights(model, scratch / INITIAL_WEIGHTS)
         Baselines.fit(training, embeddings).save(scratch / BASELINES_FILE)

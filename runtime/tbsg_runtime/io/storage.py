@@ -82,7 +82,7 @@ class FolderKind:
 
     def writing(self, path: Path, overwrite: bool) -> AbstractContextManager[Path]:
         """`atomic_folder`, which with `overwrite` replaces our files of an earlier one, and leaves all others."""
-        return _new_folder(path, self._replace if overwrite else None)
+        return atomic_folder(path, self._replace if overwrite else None)
 
     def _ours(self, path: Path) -> set[str]:
         try:
@@ -103,27 +103,9 @@ class FolderKind:
             replace_files(scratch, path, self.marker, (name for name in old - new if (path / name).is_file()))
 
 
-def atomic_folder(path: Path, overwrite: bool = False) -> AbstractContextManager[Path]:
-    """Yield a scratch folder that becomes `path`, which must be free, only if the block succeeds."""
-    return _new_folder(path, _swap if overwrite else None)
-
-
-def _swap(scratch: Path, path: Path) -> None:
-    marker = next(name for name in ("manifest.json", "run.json") if (scratch / name).is_file())
-    replace_files(scratch, path, marker, set(files_in(path)) - set(files_in(scratch)))
-
-
-def check_free(path: Path, marker: str, kind: str, overwrite: bool) -> None:
-    def written(folder: Path) -> list[str]:
-        if not (folder / marker).is_file():
-            raise TbsgError(marker)
-        return []
-
-    FolderKind(kind, marker, written).check_free(path, overwrite)
-
-
 @contextmanager
-def _new_folder(path: Path, replace: Callable[[Path, Path], None] | None) -> Iterator[Path]:
+def atomic_folder(path: Path, replace: Callable[[Path, Path], None] | None = None) -> Iterator[Path]:
+    """Yield a scratch folder that becomes `path` only if the block succeeds. Without `replace`, that must be free."""
     path = path.resolve()
     remove_leftovers(path.parent)
     with scratch_for(path) as scratch:
