@@ -116,17 +116,17 @@ def test_rows_come_back_with_their_time_and_cuts(zero_shot):
         np.testing.assert_array_equal(each, rows[slice(*span)])
 
 
-def test_a_tensor_named_rows_is_rebuilt_from_the_stored_ones(zero_shot):
+def test_a_tensor_named_units_is_rebuilt_from_the_stored_ones(zero_shot):
     with Library("library", "zero-shot", "cpu", create=True) as library:
         rows = np.random.default_rng(0).standard_normal((300, library.retriever.spec.rows.width)).astype(np.float16)
         Path("features").mkdir()
         np.save("features/a.npy", rows)
         library.index("features")
         catalogue = library.catalogue()
-        catalogue._layout = records.Layout({"rows": rows.shape[1]}, ["rows"])
+        catalogue._layout = records.Layout({"units": rows.shape[1]}, ["units"])
         for window, tensors in zip(catalogue.windows, catalogue.tensors(range(len(catalogue.ids))), strict=True):
             own = rows[window.first : window.last].astype(float)
-            np.testing.assert_allclose(tensors["rows"][: len(own)] * np.hypot.reduce(own, 1)[:, None], own, atol=1e-5)
+            np.testing.assert_allclose(tensors["units"][: len(own)] * np.hypot.reduce(own, 1)[:, None], own, atol=1e-5)
 
 
 def test_a_bare_zero_shot_is_for_the_encoder_of_the_features_or_the_library(zero_shot, zero_shot_clip, tbsg):

@@ -129,7 +129,7 @@ def test_the_scan_gives_the_scores_of_exact_arithmetic_whatever_the_padding(wind
         stored.append(window_codes(np.pad(keys, ((0, padding), (0, 0)))))
         expected.append(np.log(np.exp(keys @ probe).mean()))
     codes, scales = map(np.concatenate, zip(*stored, strict=True))
-    found = Vectors(codes, scales, np.cumsum([0, *(len(each) for _, each in stored)])).scores(probe)
+    found = Vectors(codes, scales, np.cumsum([0, *(len(each) for _, each in stored)]), np.empty(0)).scores(probe)
     np.testing.assert_allclose(found, expected, atol=0.05)
 
 

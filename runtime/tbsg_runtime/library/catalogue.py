@@ -14,7 +14,7 @@ from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.core.arrays import unit_rows
 from tbsg_runtime.core.windows import Window
 from tbsg_runtime.io.features import FeatureFile
-from tbsg_runtime.library.records import HUB, ROWS, ROWS_PER_PIECE, Entry, Footage, Layout, StoreError, column
+from tbsg_runtime.library.records import HUB, ROWS_PER_PIECE, UNITS, Entry, Footage, Layout, StoreError, column
 from tbsg_runtime.library.shortlist import Vectors, quantise, window_codes
 from tbsg_runtime.scene.graph import SceneGraph
 
@@ -136,13 +136,13 @@ class Catalogue:
 
     def _read(self, rows: Sequence[int]) -> list[Vectors]:
         probed = self._layout.probed
-        taken = self.tensors(rows, [*probed, HUB] if ROWS in probed else probed)
+        taken = self.tensors(rows, [*probed, HUB] if UNITS in probed else probed)
 
         def tensor(name: str) -> Vectors:
             codes, scales = zip(
-                *((quantise if name == ROWS else window_codes)(each[name]) for each in taken), strict=True
+                *((quantise if name == UNITS else window_codes)(each[name]) for each in taken), strict=True
             )
-            hubs = np.concatenate([each[HUB][:, 0] for each in taken]) if name == ROWS else np.empty(0, np.float32)
+            hubs = np.concatenate([each[HUB][:, 0] for each in taken]) if name == UNITS else np.empty(0, np.float32)
             return Vectors(np.concatenate(codes), np.concatenate(scales), np.cumsum([0, *map(len, scales)]), hubs)
 
         return list(map(tensor, self._layout.probed))
@@ -151,15 +151,15 @@ class Catalogue:
         """What the video graph gave for each window: the tensors named, or all."""
         widths = self._layout.widths
         found: list[dict[str, np.ndarray]] = [{} for _ in rows]
-        if stored := [name for name in names or widths if name != ROWS]:
+        if stored := [name for name in names or widths if name != UNITS]:
             records = self._store.take(self._table, [self._row_ids[row] for row in rows], list(map(column, stored)))
             for tensors, record in zip(found, records, strict=True):
                 tensors |= {x: np.frombuffer(record[column(x)], "<f4").reshape(-1, widths[x]) for x in stored}
-        if ROWS in (names or widths):
+        if UNITS in (names or widths):
             wanted = [(self.footage(row), self.windows[row].first, self.windows[row].last) for row in rows]
             for tensors, values in zip(found, self.archive.rows(wanted), strict=True):
                 padding = -len(values) % self._spec.row_multiple
-                tensors[ROWS] = np.pad(unit_rows(values[:, self._spec.rows.shared_columns]), ((0, padding), (0, 0)))
+                tensors[UNITS] = np.pad(unit_rows(values[:, self._spec.rows.shared_columns]), ((0, padding), (0, 0)))
         return found
 
     def shown_graph(self, row: int) -> SceneGraph | None:

@@ -34,7 +34,9 @@ class Outcome:
 
 
 class Indexer:
-    def __init__(self, store: Store, retriever: Retriever, read: Reader) -> None:
+    def __init__(self, store: Store, retriever: Retriever, read: Reader, step_s: float | None = None) -> None:
+        """With `step_s`, a video that was read at another step is read again."""
+        self._step_s = step_s
         self.store, self.retriever, self._read, self.outcome = store, retriever, read, Outcome()
         self.known, self._encoded = read(lambda catalogue: (dict(catalogue.known), set(catalogue.encoded)))
         self.checksums = Checksums(self.known.values())
@@ -150,10 +152,14 @@ class Indexer:
         if source.fault:
             raise source.fault
         stamp = source.stamp()
-        if earlier and earlier.stamp == stamp and earlier.footage.row_count:
+        step_s = self._step_s if source.is_raw else None
+        is_current = earlier and earlier.stamp == stamp and earlier.footage.row_count
+        if earlier and is_current and (step_s is None or earlier.footage.time.same_step(step_s)):
             entry = earlier._replace(name=source.identity.name, present=True)
         else:
             content, sha256, video_stamp = source.content(self.checksums), source.identity.sha256, None
+            if step_s and self.retriever.spec.takes_any_time:
+                content += f" {step_s}"
             if source.is_raw or (sha256 and source.is_paired):
                 sha256, video_stamp = self.checksums.stamped(source.video)
             if not ((footage := self._footage.get(content)) and footage.row_count):

@@ -18,7 +18,7 @@ from tbsg_runtime.io.identity import Identity
 from tbsg_runtime.io.storage import digest
 from tbsg_runtime.scene.graph import SceneGraph
 
-ROWS = "rows"  # An output of the video graph with this name is the unit-length shared columns, and is not stored.
+UNITS = "units"  # An output of the video graph with this name is the unit-length shared columns, and is not stored.
 HUB = "hub"  # The output that is taken from their products with a probe.
 ROWS_PER_PIECE = 64
 GRAPH_PIECE_BYTES = 16 << 20
@@ -118,7 +118,7 @@ class Layout:
 
     @property
     def stored(self) -> list[str]:
-        return [name for name in self.widths if name != ROWS]
+        return [name for name in self.widths if name != UNITS]
 
 
 def column(tensor: str) -> str:
@@ -132,7 +132,7 @@ def window_records(content: str, video: EncodedVideo) -> list[Record]:
             "window": index,
             **window._asdict(),
             "graph": video.graph.to_bytes() if video.graph and not index else None,
-            **{column(name): x.astype("<f4", copy=False).tobytes() for name, x in tensors.items() if name != ROWS},
+            **{column(name): x.astype("<f4", copy=False).tobytes() for name, x in tensors.items() if name != UNITS},
         }
         for index, (window, tensors) in enumerate(zip(video.windows, video.pipeline.on_host(video), strict=True))
     ]

@@ -82,7 +82,7 @@ class Evidence(nn.Module):
         nearest = cosines.topk(NEAREST_PHRASES, -1).values.mean(-1, keepdim=True)
         hub = HUB_SHARE * nearest + (1 - HUB_SHARE) * cosines.mean(-1, keepdim=True)
         looks = torch.cat([0.6 * unit(rows @ self.to_meaning), rows @ self.to_sketch], -1)
-        return {"rows": rows, "hub": hub * self.scale, "looks": looks}
+        return {"units": rows, "hub": hub * self.scale, "looks": looks}
 
     def probe(self, text: Tensor) -> Tensor:
         return text * self.scale

@@ -35,9 +35,9 @@ class TrainingFreeLocaliser(Localiser):
         return {**self.evidence.encode(rows), "at": positions[..., None] + 0}
 
     def probe(self, text: Tensor) -> dict[str, Tensor]:
-        return {"rows": self.evidence.probe(text)}
+        return {"units": self.evidence.probe(text)}
 
     def candidates(self, encoded: Encoded, text: Tensor) -> Tensor:
-        match = self.evidence.match(encoded["rows"], encoded["hub"], text)
+        match = self.evidence.match(encoded["units"], encoded["hub"], text)
         weights = self.evidence.gates(text) @ self.evidence.weights
         return row_columns(match, encoded["at"], match * match.new_zeros(4), weights)
