@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tbsg_cli.options import AsJson, Backbone, Backend, Durations, MinScore, MovedBundle, Precision, Token
+from tbsg_cli.options import AsJson, Backbone, Backend, Durations, MinScore, MovedBundle, Precision, Token, VideoStep
 from tbsg_runtime.base import defaults
 from tbsg_runtime.base.limits import MAX_TOP_K
 
@@ -23,6 +23,7 @@ def index(
     durations: Durations = None,
     forget: Annotated[bool, Option("--forget", help="Take FOLDER's videos out of the library instead.")] = False,
     purge: Annotated[bool, Option("--purge", help="Also delete what is kept of videos that have left.")] = False,
+    step: VideoStep = None,
     backbone: Backbone = None,
     backend: Backend = "auto",
     precision: Precision = None,
@@ -37,7 +38,7 @@ def index(
     durations_s = read_durations(durations) if durations else {}
     features = walk(folder, quiet=True)
     with Library(
-        library, bundle, backend, precision, create=not forget, backbone=backbone, features=features
+        library, bundle, backend, precision, create=not forget, backbone=backbone, step_s=step, features=features
     ) as opened:
         if forget:
             outcome = opened.forget(folder)

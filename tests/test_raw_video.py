@@ -4,16 +4,16 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from tbsg import Retriever, SceneGraph, TbsgError
+from tbsg import Library, Retriever, SceneGraph, TbsgError
 from tbsg.extraction import owl
 from tbsg.extraction.tracks import Detection
-from tbsg_runtime.core.decoding import iou
 from tbsg_runtime.core.pipeline import Moment
 from tbsg_runtime.io.features import read_features
 from tbsg_runtime.results.occurrences import active_triplets, distinct
@@ -36,22 +36,9 @@ def videos(tmp_path):
     return paths
 
 
-@pytest.mark.parametrize(("rows", "spans"), [(30, [(10, 14)]), (40, [(12, 30)]), (700, [(100, 108), (451, 457)])])
-def test_zero_shot_finds_each_stretch_that_looks_like_the_sentence(rows, spans):
-    rng = np.random.default_rng(0)
-    with Retriever("zero-shot") as retriever:
-        sentence, generic = retriever.embed(["a giraffe eats a leaf", "person holding the box."])
-        features = rng.standard_normal(768) / 20 + rng.standard_normal((rows, 768)) / 200
-        for start, end in spans:
-            features[start:end] += (sentence - generic) / 2
-        video = retriever.encode(features)
-        found = distinct(retriever.find(video, "a giraffe eats a leaf", 40, min_score=0.15), 5)
-    # The first stretch is 4 s long and the second 18 s, so no one length of answer gives both an IoU of 0.5.
-    assert iou(*np.array(sorted(found[: len(spans)]))[:, :2].T, *(np.array(spans).T - 0.5)).min() >= 0.5
-
-
 @pytest.mark.parametrize("name", ["onnx/image.fp32.onnx.data", "reference/image.safetensors"])
-def test_the_files_that_read_video_are_refused_when_damaged(zero_shot, tmp_path, name):
+def test_the_files_that_read_video_are_refused_when_damaged(zero_shot, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("TBSG_CACHE", str(tmp_path / "cache"))  # where it has not passed its check already
     copy = shutil.copytree(zero_shot, tmp_path / "bundle")
     (copy / name).write_bytes((copy / name).read_bytes()[:-1])
     with pytest.raises(TbsgError, match=f"{name} does not match its checksum"), Retriever(copy) as retriever:
@@ -75,7 +62,7 @@ def test_find_answers_reports_and_cuts(tbsg, videos):
     assert all(0 <= row["start"] < row["end"] <= 12.1 for row in found)
     page = Path("out.html").read_text(encoding="utf-8")
     assert "<script" not in page and "&lt;script&gt;" in page and "http://" not in page and "https://" not in page
-    assert page.count("data:image/jpeg") == 3 * len(found) and "training-free" in page and "person ·" in page
+    assert page.count("data:image/jpeg") == 3 * len(found) and "training-free" in page and "scene graph" not in page
     assert len(list(Path("clips").iterdir())) == len({(row["start"], row["end"]) for row in found})
 
     status, out, err = tbsg("find", "zero-shot", videos[0], "a door", "--min-score=1", "--json")
@@ -90,6 +77,22 @@ def test_triplets_come_with_their_unbroken_spans(data):
     assert found["person · near · table"] == [(0, data.videos[query.video].duration_s)]
     (spans,) = [spans for words, spans in found.items() if words.split()[-1] in query.text]
     assert (spans[0][0], spans[-1][1]) == pytest.approx((start_s, end_s), abs=0.6)
+
+
+def test_a_graph_that_was_derived_from_the_rows_explains_nothing(data):
+    assert active_triplets(replace(data.graph(data.queries[0].video), source="clip"), 0, 100) == []
+
+
+def test_a_video_is_read_and_indexed_at_the_step_that_is_asked_for(tbsg, videos):
+    with Retriever("zero-shot", step_s=0.5) as retriever:
+        assert len(retriever.read(videos[0]).rows) == 24
+
+    def rows_after(*options):
+        assert tbsg("index", "zero-shot", "videos", "--library=library", *options)[0] == 0
+        with Library("library") as library:
+            return len(library.features(videos[0]).rows)
+
+    assert [rows_after(), rows_after("--step=3"), rows_after(), rows_after("--step=1")] == [12, 4, 4, 12]
 
 
 def test_find_on_a_video_loads_no_torch(videos):

@@ -111,7 +111,8 @@ def test_each_occurrence_in_a_long_video_is_listed_once(zero_shot, tmp_path):
         library.index(tmp_path / "features")
         hits = library.search("a giraffe eats a leaf", min_score=0.2)
         video, again = library.encoded(hits[0].video), library.retriever.encode(hits[0].video)
-        assert library.retriever.find(video, "a giraffe") == library.retriever.find(again, "a giraffe")
+        kept, fresh = (library.retriever.find(each, "a giraffe") for each in (video, again))
+        np.testing.assert_allclose(kept, fresh, rtol=0.01)  # The library's rows are float16.
     assert [Path(hit.video).stem for hit in hits] == ["long"] * 3
     assert all(iou(hit.start, hit.end, *span) > 0.6 for hit, span in zip(sorted(hits), spans, strict=True))
 

@@ -36,7 +36,8 @@ class Library:
     `location` is a folder or an object-store URI. The library remembers its bundle, so name one only to `create` the
     library, if the bundle has moved, or to `switch` the library to another model of the same encoder. A bare
     "zero-shot" is for `backbone`, or else for the library's encoder, or else for that of the first `features` files.
-    `backend`, `precision` and `threads` are as for `Retriever`. Each search sees what other processes have indexed.
+    `backend`, `precision`, `threads` and `step_s` are as for `Retriever`.
+    Each search sees what other processes have indexed.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Library:
         switch: bool = False,
         backbone: str | None = None,
         features: Iterable[Path] = (),
+        step_s: float | None = None,
     ) -> None:
         with needing("server", "A library"):
             import numkong  # noqa: F401
@@ -61,7 +63,8 @@ class Library:
         if (create or switch) and bundle is None:
             raise TbsgError("A new library needs a bundle." if create else "Name the bundle to switch to.")
         self.location, self.store = str(location), Store(location, may_be_new=create)
-        self._open_model = lambda name: Retriever(name, backend, precision, threads, backbone=backbone)
+        self._open_model = lambda name: Retriever(name, backend, precision, threads, backbone=backbone, step_s=step_s)
+        self._step_s = step_s
         self._any_encoder = (
             create and not (backbone or features) and str(bundle) == ZERO_SHOT and is_built_in(ZERO_SHOT)
         )
@@ -180,7 +183,7 @@ class Library:
     def _indexer(self) -> "Indexer":
         from tbsg_runtime.library.indexer import Indexer
 
-        return Indexer(self.store, self.retriever, self._read)
+        return Indexer(self.store, self.retriever, self._read, self._step_s)
 
     def catalogue(self) -> Catalogue:
         """The newest version."""

@@ -66,14 +66,15 @@ async function loadCurve() {
 }
 
 async function loadTriplets() {
-  $("triplets").replaceChildren(element("li", "Loading…", "quiet"));
+  $("graph").hidden = true;
   const triplets = await api(`videos/${hit.id}/triplets`, { start: mark.start, end: mark.end }, newestTriplets());
   const rows = triplets.map(({ words, spans }) => {
     const row = element("li");
     row.append(element("span", words), element("span", spans.map((each) => span(...each)).join(", "), "quiet"));
     return row;
   });
-  $("triplets").replaceChildren(...(rows.length ? rows : [element("li", "No triplet in this moment.", "quiet")]));
+  $("triplets").replaceChildren(...rows);
+  $("graph").hidden = !rows.length;
 }
 
 function move(side, seconds) {
