@@ -64,6 +64,15 @@ def test_the_shortlist_keeps_the_top_ten(libraries, preset):
     assert np.mean(kept) >= 9  # A fifth of the videos are localised in, so chance would keep 2.
 
 
+def test_a_search_among_some_videos_shortlists_only_those(libraries):
+    with Library(libraries("fast"), backend="cpu") as library:
+        everything = library.search(SENTENCES[0], 1000, shortlist=120)
+        poorest = list(dict.fromkeys(hit.video for hit in everything))[-3:]
+        ids = frozenset([*map(library.store.video_id, poorest), "unknown"])
+        some, none = library.answer([Request(SENTENCES[0], 2, shortlist=3, among=x) for x in (ids, frozenset())])
+    assert some == [hit for hit in everything if hit.video in poorest][:2] and len(some) == 2 and none == []
+
+
 def test_hits_are_the_annotated_moments(libraries):
     truth = {q.video: q.spans[0] for q in sample(120, seed=11).queries if q.text.endswith("door.")}
     with Library(libraries("fast"), backend="cpu") as library:

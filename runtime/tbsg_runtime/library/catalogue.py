@@ -109,6 +109,12 @@ class Catalogue:
         self._row_ids = [listed["_rowid"][place] for place in places]
         self._keys = [(listed["content"][place], listed["window"][place]) for place in places]
 
+    def rows_of(self, ids: frozenset[str] | None) -> np.ndarray:
+        """Of these videos, or of all. An id that is not here has none."""
+        if ids is None:
+            return np.arange(len(self.ids))
+        return np.sort(np.fromiter((row for id in ids for row in self.rows.get(id, ())), int))
+
     def footage(self, row: int) -> Footage:
         return self.entries[self.ids[row]].footage
 

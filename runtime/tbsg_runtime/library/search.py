@@ -34,10 +34,11 @@ class Request(NamedTuple):
     top_k: int = 10
     min_score: float = 0.0
     shortlist: int | None = None  # windows to localise in
+    among: frozenset[str] | None = None  # the ids of the only videos to search
 
-    def windows(self, among: int) -> int:
+    def windows(self, total: int) -> int:
         """The more windows there are, the closer together the best of them score: 24 up to 1,000, and 30 at 10,000."""
-        return self.shortlist or max(2 * self.top_k, 6 + round(6 * math.log10(max(among, 1000))))
+        return self.shortlist or max(2 * self.top_k, 6 + round(6 * math.log10(max(total, 1000))))
 
 
 def stored_videos(pipeline: Pipeline, catalogue: Catalogue, stretches: Sequence[range]) -> list[EncodedVideo]:
@@ -54,10 +55,11 @@ def search(pipeline: Pipeline, catalogue: Catalogue, request: Request, clock: St
     """A model that decodes spans is given more of a video until each hit lies well inside what it has seen."""
     embedding = pipeline.embed([request.query])
     clock.lap("text")
-    if not catalogue.ids:
+    allowed = catalogue.rows_of(request.among)
+    if not len(allowed):
         return []
     probes = [probe for _, probe in sorted(pipeline.probe(embedding[0]).items())]
-    rows = set(nearest(catalogue.vectors, probes, request.windows(len(catalogue.ids))))
+    rows = set(nearest(catalogue.vectors, probes, request.windows(len(allowed)), allowed))
     clock.lap("shortlist")
     found: dict[range, list[Moment]] = {}
     while True:

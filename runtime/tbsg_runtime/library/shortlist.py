@@ -54,7 +54,7 @@ class Vectors:
         return peak + np.log(means + TINY)
 
 
-def nearest(tensors: Sequence[Vectors], probes: Sequence[np.ndarray], size: int) -> list[int]:
-    """The windows whose scores have the highest sum."""
-    scores = np.sum([each.scores(probe) for each, probe in zip(tensors, probes, strict=True)], axis=0)
-    return (np.argpartition(-scores, size)[:size] if size < len(scores) else np.arange(len(scores))).tolist()
+def nearest(tensors: Sequence[Vectors], probes: Sequence[np.ndarray], size: int, allowed: np.ndarray) -> list[int]:
+    """Those of the allowed windows whose scores have the highest sum."""
+    scores = np.sum([each.scores(probe) for each, probe in zip(tensors, probes, strict=True)], axis=0)[allowed]
+    return (allowed[np.argpartition(-scores, size)[:size]] if size < len(scores) else allowed).tolist()
