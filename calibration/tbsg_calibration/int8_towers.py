@@ -70,6 +70,9 @@ class _Editor:
             return None
         return torch.from_numpy(weight.T if settings.get("transB") else weight)
 
+    def is_normed(self, name: str) -> bool:
+        return name in self.producers and self.producers[name].op_type == "LayerNormalization"
+
     def layers(self) -> list[NodeProto]:
         """All but the last, whose errors nothing would average out."""
         return [node for node in self.old if self.matrix(node) is not None][:-1]
@@ -84,11 +87,10 @@ class _Editor:
 
 
 def observe(model: onnx.ModelProto, weights: dict[str, np.ndarray], run: Runner, spared: int) -> dict[str, Seen]:
-    """The inputs of the linear layers after the first `spared`, by their names."""
+    """The inputs of the linear layers, by their names. Of the first `spared`, only those after a norm are taken."""
     graph = _Editor(model, weights)
-    inputs = {
-        node.input[0]: len(matrix) for node in graph.layers()[spared:] if (matrix := graph.matrix(node)) is not None
-    }
+    layers = [node for place, node in enumerate(graph.layers()) if place >= spared or graph.is_normed(node.input[0])]
+    inputs = {node.input[0]: len(matrix) for node in layers if (matrix := graph.matrix(node)) is not None}
     graph.nodes, names = list(graph.old), []
     for name, width in inputs.items():
         rows = graph.add("Reshape", name, graph.constant([-1, width], np.int64))
@@ -102,8 +104,7 @@ def observe(model: onnx.ModelProto, weights: dict[str, np.ndarray], run: Runner,
     for name, low, high in zip(inputs, found[::2], found[1::2], strict=True):
         largest = torch.maximum(-low, high).amax(0)
         is_activation = bool(low.min() >= -ACTIVATION_FLOOR and high.max() > -2 * low.min())
-        is_normed = name in graph.producers and graph.producers[name].op_type == "LayerNormalization"
-        seen[name] = Seen(largest.clamp(min=largest.median() / 4 + 1e-8), is_activation, is_normed)
+        seen[name] = Seen(largest.clamp(min=largest.median() / 4 + 1e-8), is_activation, graph.is_normed(name))
     return seen
 
 
@@ -123,7 +124,7 @@ def quantise(
             graph.nodes.append(copy := NodeProto())
             copy.CopyFrom(node)
     quantised = graph.rewritten()
-    if for_cpu:
+    if for_cpu and all(each.domain != "com.microsoft" for each in quantised.opset_import):
         quantised.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     return quantised
 

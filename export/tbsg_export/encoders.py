@@ -18,6 +18,7 @@ import torch
 from torch import nn
 
 from tbsg.encoders import towers
+from tbsg.encoders.fused import fusing
 from tbsg.encoders.text_sources import Text
 from tbsg_calibration import generated, int8_towers
 from tbsg_export.parity import TOLERANCES, awkward_sentences
@@ -39,7 +40,7 @@ from tbsg_runtime.io.storage import (
     write_record,
 )
 
-VERSION = 1  # Raise it when these graphs change, and `built_in.VERSION` with it.
+VERSION = 2  # Raise it when these graphs change, and `built_in.VERSION` with it.
 RECORD = "tower.json"
 PACKED = ((16, 1), (48, 8), (128, 32))  # tokens, sentences
 PADDED = (1, 4, 16)
@@ -64,7 +65,7 @@ class Tower:
     load: Callable[[], nn.Module]
     calibration: Callable[[], list[Inputs]]
     checks: Callable[[], list[Inputs]]  # The first is traced, and the rest are compared with PyTorch.
-    spared: int = 0  # how many of its first linear layers stay in FP32 under INT8
+    spared: int = 0  # how many of its first linear layers stay in FP32 under INT8, unless a norm feeds them
 
     def write(self, form: Form, bundle: Path) -> Built:
         kept = cache_folder() / "encoders" / f"{self.name}-{form}-{digest([VERSION, self.identity])}"
@@ -95,7 +96,8 @@ class Tower:
         precision, name = precision_of(form), graph_name(self.name, form)
         axes = {key: {0: str(each.shape[0])} for key, each in (self.signature.inputs | self.signature.outputs).items()}
         module = copy.deepcopy(self._module).half() if form == "fp16" else self._module
-        graph, weights = trace_apart(module, _tensors(self.checks()[0]), axes, bundle)
+        with fusing(form == "int8-cpu"):
+            graph, weights = trace_apart(module, _tensors(self.checks()[0]), axes, bundle)
         if precision == "int8":
 
             def run(probed: onnx.ModelProto, outputs: list[str]) -> Iterator[list[np.ndarray]]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tbsg.encoders.fused import attention
 from tbsg.model.layers import Dense
 
 Weights = Mapping[str, Tensor]
@@ -26,10 +26,6 @@ class Style(NamedTuple):
 
 def quick_gelu(x: Tensor) -> Tensor:
     return x * torch.sigmoid(1.702 * x)
-
-
-def tanh_gelu(x: Tensor) -> Tensor:
-    return F.gelu(x, approximate="tanh")
 
 
 def dense_from(weight: Tensor, bias: Tensor | None) -> Dense:
@@ -65,12 +61,10 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, only: slice | None = None) -> Tensor:
         """x [items, tokens, width], which all see each other. A last block computes `only` the token that is read."""
-        qkv = self.qkv(self.attention_norm(x)).reshape(-1, int(x.shape[1]), 3 * self.heads, self.style.head_width)
-        queries, keys, values = qkv.transpose(1, 2).split(self.heads, 1)
+        queries, keys, values = self.qkv(self.attention_norm(x)).split(self.width, -1)
         if only:
-            x, queries = x[:, only], queries[:, :, only]
-        mixed = ((queries @ keys.transpose(2, 3)).softmax(-1) @ values).transpose(1, 2)
-        return self.mlp(x + self.out(mixed.reshape(-1, int(x.shape[1]), self.width)))
+            x, queries = x[:, only], queries[:, only]
+        return self.mlp(x + self.out(attention(queries, keys, values, self.heads)))
 
     def mlp(self, x: Tensor) -> Tensor:
         return x + self.contract(self.style.activation(self.expand(self.mlp_norm(x))))

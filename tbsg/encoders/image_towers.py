@@ -22,7 +22,11 @@ class ImageTower(nn.Module):
         self.register_buffer("spread", 255 * torch.tensor(spread))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return unit(self.embed((pixels.to(self.mean.dtype) - self.mean) / self.spread))
+        side = int(pixels.shape[1])  # Whole lines are scaled, since a last axis of three is slow.
+        lines = pixels.to(self.mean.dtype).reshape(-1, 3 * side)
+        return unit(
+            self.embed(((lines - self.mean.repeat(side)) / self.spread.repeat(side)).reshape(-1, side, side, 3))
+        )
 
     def embed(self, x: Tensor) -> Tensor:
         raise NotImplementedError

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tbsg.encoders.blocks import Block, Stack, Style, Weights, dense_from, linear_from, norm_from, tanh_gelu
+from tbsg.encoders.blocks import Block, Stack, Style, Weights, dense_from, linear_from, norm_from
+from tbsg.encoders.fused import tanh_gelu
 from tbsg.model.layers import MASKED, unit
 
 

@@ -68,8 +68,8 @@ class CpuBackend(Backend):
 
     def limit(self, graph: str) -> Mapping[str, int]:
         buckets = self.signatures[graph].buckets
-        # In smaller pieces, wide node features and a picture's activations stay in the cache from layer to layer.
-        return buckets[len(buckets) // 2 if graph in ("scene", "image") else -1]
+        # In smaller pieces, the wide node features stay in the cache between their cast and their projection.
+        return buckets[len(buckets) // 2 if graph == "scene" else -1]
 
     def run(self, graph: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if graph not in self._sessions:

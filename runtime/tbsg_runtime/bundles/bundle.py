@@ -47,7 +47,7 @@ def image_signature(encoder: Encoder) -> Signature:
     return Signature(
         inputs={"pixels": TensorSpec(dtype="uint8", shape=("pictures", encoder.side, encoder.side, 3))},
         outputs={"embeddings": TensorSpec(dtype="float32", shape=("pictures", encoder.width))},
-        buckets=tuple({"pictures": pictures} for pictures in (1, 2, 8)),
+        buckets=tuple({"pictures": pictures} for pictures in (1, 8)),
     )
 
 

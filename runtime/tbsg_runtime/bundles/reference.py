@@ -90,8 +90,7 @@ def verify(pipeline: Pipeline, bundle: Bundle) -> float:
 def verify_image(encoder: ImageEncoder, bundle: Bundle) -> float:
     """The same for the image encoder, with a batch of each bucket's size."""
     arrays, errors = bundle.arrays(IMAGE_REFERENCE), []
-    most = encoder.backend.limit("image")["pictures"]
-    for size in (size for bucket in bundle.graphs["image"].buckets if (size := bucket["pictures"]) <= most):
+    for size in (bucket["pictures"] for bucket in bundle.graphs["image"].buckets):
         index = np.arange(size) % len(arrays["pixels"])
         errors.append(np.linalg.norm(encoder(arrays["pixels"][index]) - arrays["embeddings"][index]) / size**0.5)
     # Version 1 stored that encoder's weights in FP16.
