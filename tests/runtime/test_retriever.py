@@ -197,7 +197,7 @@ def test_a_damaged_bundle_is_refused(bundle, tmp_path, damage):
         "manifest": lambda: manifest.write_text(manifest.read_text().replace('"step_s": 1.0', '"step_s": 2.0')),
         "escape": lambda: manifest.write_text(escaping.model_dump_json()),
         "garbage": lambda: manifest.write_text("[1"),
-        "newer": lambda: manifest.write_text(json.dumps(about | {"format_version": 2})),
+        "newer": lambda: manifest.write_text(json.dumps(about | {"format_version": 99})),
     }[damage]()
     with pytest.raises(TbsgError, match={"garbage": "cannot be read", "newer": "Upgrade"}.get(damage, "is damaged")):
         Retriever(folder, "cpu")

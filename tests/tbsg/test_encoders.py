@@ -62,6 +62,7 @@ def shaken(network):
 @pytest.mark.parametrize("encoder", BUILT_IN.values(), ids=BUILT_IN)
 def test_the_built_in_records_are_what_open_clip_says(encoder, monkeypatch):
     monkeypatch.setattr(names, "built_in", lambda _: None)
+    monkeypatch.setattr(names, "usual_name", str)
     assert names.published.__wrapped__(encoder.name).shares_space(encoder)
     hub = open_clip.get_pretrained_cfg(*encoder.name.split("/"))["hf_hub"]
     assert hub.rstrip("/") == towers.REPOSITORIES[encoder.name]
@@ -271,9 +272,9 @@ def test_stored_rows_fit_by_encoder_step_and_offset():
             check_rows(stored, wanted, "it")
 
 
-def test_a_file_with_another_offset_is_refused(zero_shot, tmp_path):
-    np.savez(tmp_path / "a.npz", x=np.ones((9, 768)), timestamps=np.arange(9) + 0.5)
-    with Retriever("zero-shot") as retriever, pytest.raises(TbsgError, match=r"first row at 0\.5 s"):
+def test_a_file_with_another_offset_is_refused(bundle, tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.ones((9, 64)), timestamps=np.arange(9) + 2.5)
+    with Retriever(bundle) as retriever, pytest.raises(TbsgError, match=r"first row at 2\.5 s"):
         retriever.encode(tmp_path / "a.npz")
 
 
