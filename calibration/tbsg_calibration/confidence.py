@@ -6,7 +6,6 @@ other things, so the score assumes even odds that the moment is in the video at 
 
 import re
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -19,7 +18,7 @@ from tbsg.training.run import Run
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.core.decoding import iou
 from tbsg_runtime.core.pipeline import Pipeline
-from tbsg_runtime.core.ranking import rank_windows
+from tbsg_runtime.core.ranking import rank_window
 
 RIGHT_FROM_IOU = 0.5
 FEWEST_QUERIES = 30
@@ -59,11 +58,11 @@ def _examples(pipeline: Pipeline, data: Dataset, embeddings: np.ndarray) -> tupl
         for window, found in zip(
             encoded.windows, pipeline.candidates(encoded, embeddings[own + absent[video]]), strict=True
         ):
-            ranked = rank_windows(pipeline.spec, [replace(encoded, windows=[window])], [[found]], 1)
-            evidence.append(ranked.evidence)
+            moments, kinds = rank_window(pipeline.spec, encoded, window, found, 1)
+            evidence.append(kinds)
             for row, index in enumerate(own):
                 spans = np.array(data.queries[index].spans)
-                right.append(iou(ranked.start[row], ranked.end[row], spans[:, 0], spans[:, 1]).max() >= RIGHT_FROM_IOU)
+                right.append(iou(*moments[row, 0, :2], *spans.T).max() >= RIGHT_FROM_IOU)
             right += [False] * len(absent[video])
             weight += [1.0] * len(own) + [1 / ABSENT_DRAWS] * len(absent[video])
     return np.concatenate(evidence).astype(float), np.array(right, float), np.array(weight)

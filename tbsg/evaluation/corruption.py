@@ -1,5 +1,7 @@
 """Changes to the scene graphs at inference time (Tables XI and XIII)."""
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import Field
 
@@ -53,4 +55,4 @@ def corrupt_relations(clips: Clips, share: float, rng: np.random.Generator) -> C
             donor[victims] = rng.choice(others, victims.sum())
     for name in ("relation_label", "relation_rows", "relation_weights"):
         blocks[name][block, slot] = clips.blocks[name][block[donor], slot[donor]]
-    return Clips(blocks, clips.first_clip, clips.clip_index, clips.layout)
+    return replace(clips, blocks=blocks)

@@ -1,4 +1,4 @@
-"""The vectorised constructor against a plain loop that follows the design's wording."""
+"""The compiled constructor against a plain loop that follows the design's wording."""
 
 from collections import defaultdict
 
@@ -89,6 +89,22 @@ def test_equals_the_plain_loop(seed, frames, step_s, width, caps, t_max_s, padde
     for kind in ("object", "relation"):
         padding = clips.blocks[f"{kind}_clip"] == 0
         assert not any(array[padding].any() for name, array in clips.blocks.items() if name.startswith(kind))
+
+
+@pytest.mark.parametrize("room", [1, 50])
+def test_it_writes_into_given_arrays_only_if_they_have_room(room):
+    graph, centres_s = random_graph(np.random.default_rng(3), 120), np.arange(30.0)
+    expected = construct(graph, centres_s, spec_for()).blocks
+    into = {name: np.full((room, *array.shape[1:]), 7, array.dtype) for name, array in expected.items()}
+    for name, array in construct(graph, centres_s, spec_for(), into=into).blocks.items():
+        np.testing.assert_array_equal(array, expected[name])
+        assert np.shares_memory(array, into[name]) == (room == 50)
+
+
+def test_a_crowd_of_detections_in_one_clip_equals_the_plain_loop():
+    graph = random_graph(np.random.default_rng(4), 4, labels=300, most_objects=700, most_relations=1500)
+    spec = spec_for(max_objects=128)
+    assert unpack(construct(graph, np.array([0.5]), spec), 0) == oracle(graph, 0.5, spec)
 
 
 def test_a_graph_with_no_detections_gives_empty_clips():

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tbsg_runtime.core import decoding, windows
-from tbsg_runtime.core.spec import Decoding
+from tbsg_runtime.core import decoding, suppression, windows
 from tbsg_runtime.core.timebase import TimeBase
 
 
@@ -22,27 +21,52 @@ def plain_soft_nms(candidates, top_k, sigma):
     return picked
 
 
+def rank(candidates, top_k, most=200, consensus=False, sigma=0.5, weights=(), clock=(1.0, 0.0, 100.0)):
+    candidates, weights = np.asarray(candidates, np.float32), np.array(weights, float)
+    return suppression.rank(candidates, clock, (most, consensus, sigma), top_k, weights)
+
+
+def plain_agreement(one, others):
+    return sum(each[0] * np.clip((decoding.iou(*one[1:], *each[1:]) - 0.4) / 0.4, 0, 1) for each in others)
+
+
 @given(
-    seed=st.integers(0, 10**6), count=st.integers(1, 30), top_k=st.integers(1, 12), sigma=st.sampled_from([0.1, 0.5])
+    seed=st.integers(0, 10**6),
+    count=st.integers(1, 30),
+    top_k=st.integers(1, 12),
+    most=st.integers(1, 40),
+    consensus=st.booleans(),
+    sigma=st.sampled_from([0.1, 0.5]),
 )
-def test_soft_nms_equals_a_plain_loop(seed, count, top_k, sigma):
+def test_ranking_equals_a_plain_loop(seed, count, top_k, most, consensus, sigma):
     rng = np.random.default_rng(seed)
-    start = rng.uniform(0, 20, (3, count))
-    candidates = np.stack([rng.uniform(0.1, 1, (3, count)), start, start + rng.uniform(1, 10, (3, count))], -1)
-    ranked = decoding.rank(candidates, Decoding(sigma=sigma), top_k)
-    found = np.stack([ranked.merit, ranked.start, ranked.end], -1)
-    np.testing.assert_allclose(found, [plain_soft_nms(each, top_k, sigma) for each in candidates])
+    start, score = rng.uniform(0, 20, (3, count)), rng.uniform(0.1, 1, (3, count))
+    candidates = np.stack([score if consensus else score.round(1), start, start + rng.uniform(1, 10, (3, count))], -1)
+    for found, each in zip(rank(candidates, top_k, most, consensus, sigma)[0], candidates, strict=True):
+        best = sorted(each.tolist(), key=lambda one: -one[0])[:most]
+        merits = [[plain_agreement(one, best), *one[1:]] for one in best] if consensus else best
+        np.testing.assert_allclose(found[:, [2, 0, 1]], plain_soft_nms(merits, top_k, sigma), rtol=1e-4)
 
 
 def test_consensus_prefers_the_window_that_others_agree_with():
-    candidates = np.array([[[0.3, 20, 28], [0.24, 0, 8], [0.23, 1, 9], [0.23, 2, 10]]])
-    assert decoding.rank(candidates, Decoding(), 1).start[0, 0] == 20
-    assert decoding.rank(candidates, Decoding(consensus=True), 1).start[0, 0] == 1
+    candidates = [[[0.3, 20, 28], [0.24, 0, 8], [0.23, 1, 9], [0.23, 2, 10]]]
+    assert [rank(candidates, 1, consensus=each)[0][0, 0, 0] for each in (False, True)] == [20, 1]
 
 
 def test_repeated_and_empty_windows_are_never_listed():
-    ranked = decoding.rank(np.array([[[0.9, 3, 3], [0.5, 0, 8], [0.4, 0, 8], [0.1, 9, 12]]]), Decoding(), 4)
-    assert ranked.start[ranked.merit > 0].tolist() == [0, 9]
+    (moments,), _ = rank([[[0.9, 3, 3], [0.5, 0, 8], [0.4, 0, 8], [0.1, 9, 12], [0, 20, 30]]], 4)
+    assert moments[moments[:, 2] > 0, 0].tolist() == [0, 9]
+    assert not rank(np.zeros((1, 6, 4)), 3, consensus=True, weights=(1, 1, 1))[0].any()
+
+
+def test_moments_are_in_seconds_inside_the_video_and_scored_by_the_confidence_model():
+    weights = (0.3, 1.7, -0.9)
+    (moments,), evidence = rank([[[0.2, 30, 50, 7], [0.8, -9, 8, -2]]], 2, weights=weights, clock=(0.5, 1.0, 20.1))
+    np.testing.assert_allclose(evidence, [[-2, -math.log(1 + math.exp(2))]], rtol=1e-6)
+    (chance,) = decoding.chance(evidence, weights)
+    np.testing.assert_allclose(moments, [[0, 5, chance], [16, 20.1, chance / 4]], rtol=1e-6)
+    assert moments[1, 1] <= 20.1
+    np.testing.assert_allclose(rank([[[0.8, 0, 8]]], 1)[1], [[math.log(4)]], rtol=1e-6)
 
 
 @given(rows=st.integers(1, 3000), window_rows=st.integers(3, 400))
@@ -68,7 +92,6 @@ def test_a_query_decodes_alone_to_the_same_bits_as_among_others(consensus):
     candidates[..., decoding.END] += candidates[..., decoding.START]
 
     def decoded(rows):
-        ranked = decoding.rank(rows, Decoding(consensus=consensus), 5)
-        return np.stack([ranked.start, ranked.end, decoding.confidence(ranked, weights)], -1).tolist()
+        return rank(rows, 5, consensus=consensus, weights=weights)[0].tolist()
 
     assert decoded(candidates) == [decoded(row[None])[0] for row in candidates]

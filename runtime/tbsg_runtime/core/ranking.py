@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tbsg_runtime.core import decoding
-from tbsg_runtime.core.decoding import END, START
 from tbsg_runtime.core.encoded import EncodedVideo, Moment
 from tbsg_runtime.core.spec import ModelSpec
 from tbsg_runtime.core.windows import Window
@@ -21,10 +20,7 @@ Answers = list[list[Moment]]  # one video's: for each query, best first
 def rank(spec: ModelSpec, videos: Sequence[EncodedVideo], outputs: Sequence[Outputs], top_k: int) -> list[Answers]:
     if spec.spans:
         return [[_best(spec, found, top_k) for found in spans(*each)] for each in zip(videos, outputs, strict=True)]
-    ranked = rank_windows(spec, videos, outputs, top_k)
-    columns = np.stack([ranked.start, ranked.end, decoding.confidence(ranked, spec.confidence)])
-    windows = iter(columns.reshape(3, -1, len(outputs[0][0]), columns.shape[2]).swapaxes(0, 1))
-    return [_merge(spec, video, [next(windows) for _ in video.windows], top_k) for video in videos]
+    return [_merge(spec, video, each, top_k) for video, each in zip(videos, outputs, strict=True)]
 
 
 def spans(video: EncodedVideo, outputs: Outputs) -> Iterator["Found"]:
@@ -50,39 +46,27 @@ def _moments(start: np.ndarray, end: np.ndarray, score: np.ndarray) -> list[Mome
     return [Moment(*each) for each in zip(start.tolist(), end.tolist(), score.tolist(), strict=True) if each[2] > 0]
 
 
-def rank_windows(
-    spec: ModelSpec, videos: Sequence[EncodedVideo], outputs: Sequence[Outputs], top_k: int
-) -> decoding.Ranked:
-    """Every window at once, as if its queries were more queries. Zeros pad them to one length, and are never picked."""
-    parts = [
-        _in_seconds(candidates, window, video)
-        for video, each in zip(videos, outputs, strict=True)
-        for window, candidates in zip(video.windows, each, strict=True)
-    ]
-    if len(parts) == 1:
-        return decoding.rank(parts[0], spec.decoding, top_k)
-    queries, _, columns = parts[0].shape
-    padded = np.zeros((len(parts), queries, max(part.shape[1] for part in parts), columns), np.float32)
-    for target, part in zip(padded, parts, strict=True):
-        target[:, : part.shape[1]] = part
-    return decoding.rank(padded.reshape(-1, *padded.shape[2:]), spec.decoding, top_k)
+def rank_window(
+    spec: ModelSpec, video: EncodedVideo, window: Window, candidates: np.ndarray, top_k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's moments [queries, k, 3] as start, end and score; and the best one's evidence [queries, kinds]."""
+    from tbsg_runtime.core import suppression
+
+    rules, clock = spec.decoding, (video.time.step_s, video.time.to_seconds(window.first), float(video.duration_s))
+    settings, weights = (rules.candidates, rules.consensus, rules.sigma), np.array(spec.confidence or (), float)
+    return suppression.rank(np.ascontiguousarray(candidates, np.float32), clock, settings, int(top_k), weights)
 
 
-def _in_seconds(candidates: np.ndarray, window: Window, video: EncodedVideo) -> np.ndarray:
-    """Changed in place."""
-    for column in (START, END):  # NumPy is slow over an inner axis of two.
-        seconds = video.time.to_seconds(candidates[..., column] + window.first)
-        candidates[..., column] = np.minimum(np.maximum(seconds, 0), video.duration_s)
-    return candidates
+def _merge(spec: ModelSpec, video: EncodedVideo, outputs: Outputs, top_k: int) -> Answers:
+    parts = [rank_window(spec, video, *each, top_k)[0] for each in zip(video.windows, outputs, strict=True)]
+    moments = parts[0]
+    if video.windows[0].first or not video.reaches_end or len(parts) > 1:
+        for window, part in zip(video.windows, parts, strict=True):
+            part[..., 2] *= window.weight(video.time.to_rows(part[..., :2].mean(axis=2)))
+    if len(parts) > 1:
+        from tbsg_runtime.core.suppression import soft_nms
 
-
-def _merge(spec: ModelSpec, video: EncodedVideo, windows: list[np.ndarray], top_k: int) -> Answers:
-    """Each of `windows` has starts, ends and scores: [3, queries, k]"""
-    if video.windows[0].first or not video.reaches_end or len(windows) > 1:
-        for window, (start, end, score) in zip(video.windows, windows, strict=True):
-            score *= window.weight(video.time.to_rows((start + end) / 2))
-    start, end, score = np.concatenate(windows, axis=2)
-    if len(windows) > 1:
-        picks, score = decoding.soft_nms(score, start, end, top_k, spec.decoding.sigma)
-        start, end = (np.take_along_axis(column, picks, axis=1) for column in (start, end))
-    return list(map(_moments, start, np.minimum(end.astype(float), video.duration_s), score))
+        moments = np.zeros((len(moments), top_k, 3))
+        for out, (start, end, score) in zip(moments, np.concatenate(parts, 1).swapaxes(1, 2).copy(), strict=True):
+            soft_nms(score.copy(), score, start, end, spec.decoding.sigma, out)
+    return [[Moment(*each) for each in query if each[2] > 0] for query in moments.tolist()]

@@ -101,7 +101,7 @@ class ModelSpec(Frozen):
     row_multiple: int  # the video graph takes a multiple of this many rows
     window_rows: int  # longer videos go through overlapping windows
     decoding: Decoding
-    confidence: tuple[float, ...] | None = None  # fitted after training; see `tbsg_runtime.core.decoding.confidence`
+    confidence: tuple[float, ...] | None = None  # fitted after training; see `tbsg_runtime.core.decoding.chance`
     spans: bool = False  # whether the query graph describes rows for `core.spans`, and does not propose moments itself
 
     @property

@@ -15,6 +15,12 @@ def chunks(
 ) -> Iterator[dict[str, Array]]:
     """Yield, in clip order, inputs that fit `limit`: the most blocks, labels, objects and relations in one call."""
     blocks = len(clips.first_clip) - 1
+    if blocks <= limit["blocks"] and len(labels) <= limit["labels"] and _are_dense(clips, features, limit):
+        whole = {**clips.blocks, **features, "labels": labels, "clip_index": clips.clip_index}
+        for kind in {"object", "relation"} - {name.partition("_")[0] for name in features}:
+            del whole[f"{kind}_rows"], whole[f"{kind}_weights"]
+        yield whole
+        return
     calls = -(-blocks // limit["blocks"])
     cuts = [blocks * call // calls for call in range(calls + 1)]
     todo = list(zip(cuts[-2::-1], cuts[:0:-1], strict=True))
@@ -28,6 +34,15 @@ def chunks(
             yield inputs
 
 
+def _are_dense(clips: Clips, features: Mapping[str, Array], limit: Mapping[str, int]) -> bool:
+    """Whether the features fit one call as they are, and most of them are used."""
+    for name, array in features.items():
+        kind = name.partition("_")[0]
+        if not 0 < len(array) <= min(limit[f"{kind}s"], 2 * clips.detections[kind]):
+            return False
+    return True
+
+
 def _cut(
     clips: Clips,
     first: int,
@@ -37,7 +52,8 @@ def _cut(
     limit: Mapping[str, int],
     take: Take,
 ) -> dict[str, Array] | None:
-    blocks = {name: array[first:last] for name, array in clips.blocks.items()}
+    # Copies, since the blocks may lie where the backend is about to put the first piece.
+    blocks = {name: array[first:last].copy() for name, array in clips.blocks.items()}
     tables = {"labels": labels}
     if len(labels) > limit["labels"]:
         used = np.union1d(blocks["object_label"], blocks["relation_label"])
