@@ -1,205 +1,169 @@
-"""Reproduce the accuracy figures: cross-validation of the `fast` preset and of `zero-shot`, through exported bundles.
+"""Every accuracy figure, through the public calls with their default settings, beside the plain baselines.
 
-    python benchmarks/accuracy.py DATA --work DIR [--seeds 0 1 2] [--precisions fp32 fp16 int8] [--set key=value]
+    python -m benchmarks.accuracy SHARED --work DIR [--only moments clips repeats absent charades marks]
 
-DATA holds features/, videos.csv and fold0.txt, fold1.txt, ... (see docs/accuracy.md). Each fold is predicted by a
-model trained on the others, and the predictions are pooled. A second call reuses what is in DIR.
+docs/accuracy.md describes SHARED. Rows and runs are kept in DIR, so a second call only scores them again.
 """
 
 import argparse
 import json
 import logging
-import re
 import shutil
-from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tbsg.config import Config, resolve
-from tbsg.data.dataset import Dataset, Video
-from tbsg.data.survey import DataFiles
-from tbsg.evaluation import metrics
-from tbsg.evaluation.evaluate import HEADLINE, open_model
-from tbsg.evaluation.predictions import embed_queries, encode, predict
-from tbsg.experiments.ablation import Split, open_split, splits, trained
-from tbsg_calibration.confidence import RIGHT_FROM_IOU, auroc, calibrate, calibration_error, unrelated_videos
-from tbsg_export.assemble import export
-from tbsg_export.source import Source
+import tbsg
+from benchmarks.footage import FOLDS, Data, after_another_video, fold_of, in_ten_minutes, opened
+from tbsg.data.dataset import Dataset
+from tbsg.data.options import DataFiles
+from tbsg.data.query import Query
+from tbsg_calibration.confidence import auroc
 from tbsg_runtime.base.console import table
-from tbsg_runtime.bundles.built_in import ZERO_SHOT
-from tbsg_runtime.core.pipeline import Moment, Pipeline
-from tbsg_runtime.io.storage import write_bytes
+from tbsg_runtime.base.defaults import MIN_SCORE
+from tbsg_runtime.core.arrays import unit_rows
+from tbsg_runtime.core.decoding import iou
+from tbsg_runtime.core.encoder import BUILT_IN
+from tbsg_runtime.io.features import write_features
+from tbsg_runtime.results.occurrences import occurrences
 
-# Action Genome's object classes, with the words that Charades-STA's sentences use for them.
-OBJECTS = """bag|backpack bed blanket book box broom chair closet|cabinet|cupboard|wardrobe|pantry floor mirror pillow
-clothes|clothing|shirt|jacket|coat|sweater cup|glass|bottle|mug|coffee|water dish|plate|bowl door|doorknob|doorway
-food|sandwich|groceries laptop|computer light|lamp medicine|pill paper|notebook|homework phone|camera picture|photo
-refrigerator|fridge shelf|shelves shoe sofa|couch table|desk television|tv towel vacuum window"""
-
-Figures = dict[str, list[float]]  # one value per query
+GROW = "grow from the best frame"
+Rows = Iterator[tuple[str, str, str]]  # what is measured, our figure, and the baseline's
 
 
-def with_another_video_first(data: Dataset, rng: np.random.Generator) -> Dataset:
-    """Each video after the first 10 to 20 s of another, with its moments moved to match."""
-    step_s, prefixes = data.spec.time.step_s, {}
-    for name in data.videos:
-        rows = round(rng.uniform(10, 20) / step_s)
-        other = rng.choice([each for each, video in data.videos.items() if each != name and video.rows >= rows])
-        prefixes[name] = data.read_rows(other)[:rows]
-    shift_s = {name: len(prefix) * step_s for name, prefix in prefixes.items()}
-    return replace(
-        data,
-        queries=[replace(q, spans=tuple(np.array(q.spans) + shift_s[q.video])) for q in data.queries],
-        videos={
-            name: Video(v.rows + len(prefixes[name]), v.duration_s + shift_s[name], 0)
-            for name, v in data.videos.items()
-        },
-        read_rows=lambda name: np.concatenate([prefixes[name], data.read_rows(name)]),
+def scores(model: Path | str, files: DataFiles) -> dict[str, Any]:
+    return tbsg.evaluate(model, files.annotations, files.features, durations=files.durations)
+
+
+def recalls(results: Sequence[dict[str, Any]], baseline: str | None = None) -> str:
+    """R@1 at IoU 0.5 / 0.7, pooled."""
+    parts, counts = (
+        [each["baselines"][baseline] if baseline else each for each in results],
+        [x["queries"] for x in results],
+    )
+    return " / ".join(
+        f"{np.average([part[key] for part in parts], weights=counts):.1f}" for key in ("R1@0.5", "R1@0.7")
     )
 
 
-def absent_scores(pipeline: Pipeline, data: Dataset, embeddings: np.ndarray) -> Figures:
-    """Each query's best score in a video whose sentences name none of its objects."""
-    named = [{n for n in OBJECTS.split() if re.search(rf"\b({n})(s|es)?\b", q.text.lower())} for q in data.queries]
-    asked, scores = defaultdict(list), np.zeros(len(named))
-    for index, video in enumerate(unrelated_videos(data, named, np.random.default_rng(1))):
-        assert video, "every query needs an unrelated video"
-        asked[video].append(index)
-    for video, indices in asked.items():
-        found = pipeline.find_many(encode(pipeline, data, video), embeddings[indices], 1)
-        scores[indices] = [moments[0].score for moments in found]
-    return {"absent score": scores.tolist(), "names an object": [float(bool(each)) for each in named]}
+def annotations(path: Path, queries: Sequence[Query]) -> Path:
+    lines = ({"vid": x.video, "query": x.text, "relevant_windows": np.array(x.spans).tolist()} for x in queries)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{json.dumps(line)}\n" for line in lines), encoding="utf-8")
+    return path
 
 
-def in_long_videos(pipeline: Pipeline, data: Dataset, embeddings: np.ndarray) -> dict[str, Figures]:
-    """Videos joined end to end into 10-minute ones, against the same clips searched one by one and merged by score."""
-    names = np.random.default_rng(3).permutation(list(data.videos))
-    lengths_s = np.array([data.spec.time.duration_s(data.videos[name].rows) for name in names])
-    queries, joined, apart = [], [], []
-    for group in np.array_split(np.arange(len(names)), round(lengths_s.sum() / 600)):
-        starts_s = dict(zip(names[group], np.cumsum(lengths_s[group]) - lengths_s[group], strict=True))
-        asked = [index for name in starts_s for index in data.by_video[name]]
-        queries += [
-            replace(q, spans=tuple(np.array(q.spans) + starts_s[q.video])) for q in map(data.queries.__getitem__, asked)
-        ]
-        whole = pipeline.encode(np.concatenate([data.read_rows(name) for name in starts_s]))
-        joined += pipeline.find_many(whole, embeddings[asked])
-        each = {name: pipeline.find_many(encode(pipeline, data, name), embeddings[asked]) for name in starts_s}
-        for row in range(len(asked)):
-            moved = [
-                (m.start + at_s, m.end + at_s, m.score) for name, at_s in starts_s.items() for m in each[name][row]
-            ]
-            apart.append(sorted(moved, key=lambda moment: -moment[2])[:5])
-    data = replace(data, queries=queries)
-    return {"in 10-minute videos": scored(joined, data), "the same clips one by one": scored(apart, data)}
+def as_files(data: Dataset, folder: Path) -> DataFiles:
+    for name in data.videos if not folder.is_dir() else ():
+        write_features(folder / f"{name}.npz", data.features(name), {})
+    return DataFiles(annotations=(annotations(folder / "moments.jsonl", data.queries),), features=(folder,))
 
 
-def served(
-    name: str, bundle: Path, precision: Any, test: Dataset, in_pytorch: list[list[Moment]] | None
-) -> dict[str, Figures]:
-    """One bundle's rows of the table. The harder cases and the baselines are run in FP32 only."""
-    with open_model(bundle, "cpu", precision) as model:
-        pipeline, embeddings = model.pipeline, embed_queries(model.pipeline, test.queries)
-        found = predict(pipeline, test, embeddings)
-        figures = scored(found, test) | absent_scores(pipeline, test, embeddings)
-        figures["score"] = [moments[0].score for moments in found]
-        results = {name: figures | ({"same top": same_top(found, in_pytorch)} if in_pytorch else {})}
-        if precision == "fp32":
-            shifted = with_another_video_first(test, np.random.default_rng(2))
-            harder = {"after 10 to 20 s of another video": scored(predict(pipeline, shifted, embeddings), shifted)}
-            results |= {
-                f"{name}, {case}": each for case, each in (harder | in_long_videos(pipeline, test, embeddings)).items()
-            }
-            baselines = model.baselines.predict(test, embeddings, True) if model.baselines else {}
-            results |= {f"baseline, {baseline}": scored(each, test) for baseline, each in baselines.items()}
-    return results
+def trained(files: DataFiles, out: Path) -> Path:
+    tbsg.train(files.annotations, files.features, out, backbone=files.backbone, durations=files.durations, resume=True)
+    return out
 
 
-def scored(predictions: metrics.Predictions, data: Dataset) -> Figures:
-    return {name: values.tolist() for name, values in metrics.per_query(predictions, data.queries).items()}
+def library(data: Data, backbone: str, videos: str) -> tbsg.Library:
+    kept = tbsg.Library(data.work / f"{backbone}/{videos}-library", f"zero-shot:{backbone}", create=True)
+    kept.index(data.features(backbone, videos))
+    return kept
 
 
-def same_top(ours: list[list[Moment]], theirs: list[list[Moment]]) -> list[float]:
-    return [100.0 * np.allclose(a[0][:2], b[0][:2], atol=0.01) for a, b in zip(ours, theirs, strict=True)]
+def moments(data: Data) -> Rows:
+    cases = [(backbone, name) for backbone in BUILT_IN for name in ("edited", "unedited")]
+    for backbone, name in [*cases, ("siglip2", "reels")]:
+        result = [scores("zero-shot", data.table(backbone, name))]
+        yield f"{name}.csv, {backbone}", recalls(result), f"{recalls(result, GROW)} (grow)"
+    folds = data.charades(data.folds)
+    shifted = as_files(after_another_video(opened(folds)), data.work / "after-another-video")
+    for name, files in {"Charades folds": folds, "The same after 10 to 20 s of another video": shifted}.items():
+        result = [scores("zero-shot", files)]
+        yield f"{name}, clip", recalls(result), f"{recalls(result, GROW)} (grow)"
 
 
-def one_fold(config: Config, split: Split, precisions: list[Any], work: Path) -> dict[str, Figures]:
-    run, (training, test) = trained(config, split, work), open_split(split)
-    saved = run.folder / f"scores/accuracy-{'-'.join(precisions)}.json"
-    if saved.is_file():
-        return json.loads(saved.read_bytes())
-    calibrate(run, training)
-    bundle = run.folder / "bundle"
-    export(
-        Source.from_run(run), bundle, [each for each in precisions if each != "fp32"], tensorrt=False, overwrite=True
-    )
-    in_pytorch = predict(run.pipeline(), test, run.text.embed_queries(test.queries))
-    results: dict[str, Figures] = {}
-    for precision in precisions:
-        results |= served(f"fast {precision}", bundle, precision, test, in_pytorch)
-    shutil.rmtree(bundle)
-    write_bytes(saved, json.dumps(results).encode())
-    return results
+def clips(data: Data) -> Rows:
+    for backbone in BUILT_IN:
+        with library(data, backbone, "clips") as searched:
+            found = [Path(searched.search(query)[0].video).stem == name for name, query in data.captions.items()]
+            videos = {Path(video).stem: video for video in searched.videos}
+            means = unit_rows(np.stack([searched.features(videos[name]).rows.mean(axis=0) for name in data.captions]))
+            plain = (searched.retriever.embed(list(data.captions.values())) @ means.T).argmax(axis=1) == range(
+                len(means)
+            )
+        yield f"Finding the clip, {backbone}", f"{100 * np.mean(found):.1f}", f"{100 * np.mean(plain):.1f} (mean row)"
 
 
-def summary(pooled: dict[str, np.ndarray]) -> dict[str, float]:
-    figures = {name: float(pooled[name].mean()) for name in (*HEADLINE, "R5@0.5", "mAP", "same top") if name in pooled}
-    if "score" in pooled:
-        own, absent, named = pooled["score"], pooled["absent score"], pooled["names an object"] > 0
-        right = pooled["mIoU"] >= 100 * RIGHT_FROM_IOU
-        figures |= {
-            "AUROC": auroc(own, absent),
-            "AUROC, queries naming an object": auroc(own[named], absent[named]),
-            "calibration error": calibration_error(np.r_[own, absent], np.r_[right, 0 * absent]),
-            "the same, own videos only": calibration_error(own, right),
-        }
-    return figures
+def repeats(data: Data) -> Rows:
+    files, listed = data.table("siglip2", "repeats"), []
+    with tbsg.Retriever("zero-shot") as retriever:
+        for query in (dataset := opened(files)).queries:
+            (found,) = occurrences(retriever, retriever.encode(dataset.features(query.video)), [query.text], 20, 0)
+            hits = iou(*np.array(found)[:, :2].T[..., None], *np.array(query.spans).T) >= 0.5
+            listed += [f"{hits[:12].any(axis=0).sum()} ({hits.any(axis=0).sum()})"] * bool(hits[0].any())
+    yield "Of 12 repeats, those in the first 12 (20) answers, where the first is right", ", ".join(listed), ""
 
 
-def render(seeds: list[dict[str, dict[str, float]]], columns: list[str], digits: int) -> str:
-    def cell(row: str, column: str) -> str:
-        values = [seed[row][column] for seed in seeds if column in seed[row]]
-        spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(set(values)) > 1 else ""
-        return f"{np.mean(values):.{digits}f}{spread}" if values else ""
+def absent(data: Data) -> Rows:
+    for backbone in BUILT_IN:
+        sentences = (data.absent, [query.text for query in opened(data.table(backbone, "unedited")).queries])
+        with library(data, backbone, "unedited") as searched:
+            ours = [np.array([searched.search(each)[0].score for each in some]) for some in sentences]
+            rows = np.concatenate([searched.features(video).rows for video in searched.videos])
+            plain = [(searched.retriever.embed(some) @ rows.T).max(axis=1) for some in sentences]
+        answered = "; ".join(f"{100 * np.mean(each >= MIN_SCORE):.0f}%" for each in ours)
+        yield f"Absent sentences answered; labelled ones answered, {backbone}", answered, ""
+        yield f"AUROC between them, {backbone}", f"{auroc(*ours[::-1]):.3f}", f"{auroc(*plain[::-1]):.3f} (best cosine)"
 
-    rows = [[row, *(cell(row, column) for column in columns)] for row in seeds[0] if columns[0] in seeds[0][row]]
-    return table(["", *columns], rows)
+
+def charades(data: Data) -> Rows:
+    results: dict[str, list[list[dict[str, Any]]]] = {"Charades folds": [], "Ten-minute joined videos": []}
+    for fold in data.folds:
+        run = trained(data.charades([each for each in data.folds if each != fold]), data.work / f"runs/{fold.stem}")
+        joined = as_files(in_ten_minutes(opened(test := data.charades([fold]))), data.work / f"joined-{fold.stem}")
+        for pairs, files in zip(results.values(), (test, joined), strict=True):
+            pairs.append([scores(run, files), scores("zero-shot", files)])
+    for name, pairs in results.items():
+        ours, free = zip(*pairs, strict=True)
+        yield f"fast, {name}", recalls(ours), f"{recalls(free)} (zero-shot)"
+
+
+def marks(data: Data) -> Rows:
+    first, test = data.charades(data.folds[:1]), data.charades(data.folds[-1:])
+    free = recalls([scores("zero-shot", test)])
+    for count in (20, 200):
+        few = annotations(data.work / f"marks/{count}.jsonl", opened(first).queries[:count])
+        run = trained(first.model_copy(update={"annotations": (few,)}), data.work / f"runs/marks-{count}")
+        yield f"fast from {count} marks, on the last fold", recalls([scores(run, test)]), f"{free} (zero-shot)"
+
+    tables = {name: data.table("siglip2", name) for name in ("edited", "unedited")}
+    for files in tables.values():
+        shutil.copytree(files.features[0], both := data.work / "siglip2/both", dirs_exist_ok=True)
+
+    def part(label: str, names: Sequence[str], keep: Callable[[int], bool]) -> DataFiles:
+        queries = [query for name in names for query in opened(tables[name]).queries if keep(fold_of(query.video))]
+        return DataFiles(annotations=(annotations(data.work / f"marks/{label}.jsonl", queries),), features=(both,))
+
+    runs = [trained(part(f"not-{k}", list(tables), k.__ne__), data.work / f"runs/tables-{k}") for k in range(FOLDS)]
+    for name, files in tables.items():
+        ours = [scores(run, part(f"{name}-{k}", [name], k.__eq__)) for k, run in enumerate(runs)]
+        free = recalls([scores("zero-shot", files)])
+        yield f"fast, {name}.csv, cross-validated by video", recalls(ours), f"{free} (zero-shot)"
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (moments, clips, repeats, absent, charades, marks)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--work", type=Path, default=Path("ablations"))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--precisions", nargs="+", default=["fp32", "fp16", "int8"], choices=["fp32", "fp16", "int8"])
-    parser.add_argument("--set", action="append", default=[], dest="settings")
+    parser.add_argument("shared", type=Path)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("tbsg").setLevel(logging.INFO)
-
-    paths = {"annotations": sorted(options.data.glob("fold*.txt")), "features": [options.data / "features"]}
-    folds = splits(DataFiles.checked({**paths, "durations": options.data / "videos.csv", "backbone": "clip"}), None)
-    zero_shot = [served(ZERO_SHOT, Path(ZERO_SHOT), "fp32", open_split(split)[1], None) for split in folds]
-    seeds = []
-    for seed in options.seeds:
-        config = resolve("fast", None, [*options.settings, f"train.seed={seed}"])
-        results = [
-            one_fold(config, split, options.precisions, options.work) | each
-            for split, each in zip(folds, zero_shot, strict=True)
-        ]
-        pooled = {
-            row: {key: np.concatenate([r[row][key] for r in results]) for key in each}
-            for row, each in results[0].items()
-        }
-        seeds.append({row: summary(each) for row, each in pooled.items()})
-    print(f"Pooled over {len(folds)} folds; mean ± standard deviation of {len(seeds)} seeds.\n")
-    print(render(seeds, [*HEADLINE, "R5@0.5", "mAP", "same top"], 1), end="\n\n")
-    print(
-        render(seeds, ["AUROC", "AUROC, queries naming an object", "calibration error", "the same, own videos only"], 3)
-    )
+    rows = [row for name in options.only for row in parts[name](Data(options.shared, options.work))]
+    print(table(["R@1 in percent, at IoU 0.5 / 0.7", "tbsg", "baseline"], rows))
 
 
 if __name__ == "__main__":

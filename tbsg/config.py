@@ -1,7 +1,9 @@
 """Every setting of a model and its training, the two presets, and overrides from a file or the command line."""
 
+import re
 import tomllib
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,18 +31,34 @@ class GraphConfig(GraphRules):
         return GraphRules(**{name: getattr(self, name) for name in GraphRules.model_fields})
 
 
-class ModelConfig(Frozen):
-    localiser: Literal["pyramid", "windows", "training-free"] = "pyramid"
+class PaperConfig(Frozen):
+    localiser: Literal["pyramid"] = "pyramid"
     width: int = Field(512, ge=8, le=4096)
-    window_s: float | None = Field(None, ge=10, le=2000)  # longer videos are cut; None is 200 s, or 80 points
-    # The pyramid localiser only.
+    window_s: float | None = Field(None, ge=10, le=2000)  # longer videos go through windows; None is 200 s
     levels: int = Field(6, ge=2, le=8)
     neck_repeats: int = Field(3, ge=0, le=8)
     drop_path: float = Field(0.4, ge=0, lt=1)
-    # The windows localiser only.
+
+
+class FastConfig(Frozen):
+    localiser: Literal["windows"] = "windows"
+    width: int = Field(48, ge=8, le=4096)
+    window_s: float | None = Field(None, ge=10, le=2000)  # None is 80 points
+    from_zero_shot: bool | None = None  # None: if the rows share a space with text, and `point_s` is not given
     point_s: float | None = Field(None, gt=0)  # rows are pooled to this; None is a seventh of the median moment
     row_rank: int = Field(32, ge=1)
     query_rank: int = Field(16, ge=1)
+
+
+class TrainingFreeConfig(Frozen):
+    localiser: Literal["training-free"] = "training-free"
+
+
+LOCALISERS: dict[str, type[Frozen]] = {
+    "pyramid": PaperConfig,
+    "windows": FastConfig,
+    "training-free": TrainingFreeConfig,
+}
 
 
 class TextConfig(Frozen):
@@ -57,7 +75,7 @@ class TextConfig(Frozen):
 
 
 class LossConfig(Frozen):
-    classification: Literal["bce", "focal"] = "bce"  # the pyramid localiser only, as is `regression`
+    classification: Literal["bce", "focal"] = "bce"
     regression: Literal["iou", "diou"] = "iou"
     classification_weight: float = Field(1.0, ge=0)
     regression_weight: float = Field(1.0, ge=0)
@@ -85,18 +103,49 @@ class Config(Frozen):
     """The defaults are the `paper` preset."""
 
     preset: Literal["paper", "fast", "zero-shot"] = "paper"
-    model: ModelConfig = ModelConfig()
+    model: PaperConfig | FastConfig | TrainingFreeConfig = Field(PaperConfig(), discriminator="localiser")
     graph: GraphConfig = GraphConfig()
     text: TextConfig = TextConfig()
     loss: LossConfig = LossConfig()
     train: TrainConfig = TrainConfig()
     decoding: Decoding = Decoding()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, values: Any) -> Any:
+        """It stored every localiser's settings, whichever it used, and its `fast` did not start from `zero-shot`."""
+        model = values.get("model") if isinstance(values, dict) else None
+        if not (
+            isinstance(model, dict) and {"levels", "neck_repeats", "drop_path", "point_s", "row_rank"} <= set(model)
+        ):
+            return values
+        fields = LOCALISERS.get(str(model.get("localiser")), PaperConfig).model_fields
+        return {**values, "model": {key: x for key, x in {**model, "from_zero_shot": False}.items() if key in fields}}
+
     def changed(self, changes: dict[str, Any], origin: object = "--set") -> "Config":
+        values = self.model_dump()
+        if (
+            isinstance(model := changes.get("model"), dict)
+            and model.get("localiser", self.model.localiser) != self.model.localiser
+        ):
+            values["model"] = {}  # Another localiser starts from its own defaults.
         try:
-            return Config.model_validate(_merged(self.model_dump(), changes))
+            config = Config.model_validate(_merged(values, changes))
         except ValidationError as error:
-            raise TbsgError(f"{origin}: {describe(error)}. docs/training.md lists the settings.") from error
+            reason = re.sub(rf"model\.({'|'.join(LOCALISERS)})\.", "model.", describe(error))
+            raise TbsgError(f"{origin}: {reason}. docs/training.md lists the settings of each preset.") from error
+        if idle := next((key for key in config._idle() if attrgetter(key)(config) != attrgetter(key)(self)), None):
+            raise TbsgError(f"{origin}: {idle} has no effect on this model. docs/training.md lists what has.")
+        return config
+
+    def _idle(self) -> list[str]:
+        """Settings of other sections that this localiser does not read."""
+        if isinstance(self.model, PaperConfig):
+            return []
+        idle = ["loss.classification", "loss.regression"]
+        if not isinstance(self.model, FastConfig) or self.model.from_zero_shot:
+            idle += [f"decoding.{key}" for key in Decoding.model_fields]
+        return idle
 
     def with_settings(self, settings: Sequence[str]) -> "Config":
         """Apply `section.key=value` strings."""
@@ -126,10 +175,10 @@ PRESETS = {
     "paper": Config(),
     "fast": Config(
         preset="fast",
-        model=ModelConfig(localiser="windows", width=48),
+        model=FastConfig(),
         graph=GraphConfig(width=32, t_max="clip"),
         train=TrainConfig(
-            epochs=10,
+            epochs=15,
             batch_videos=16,
             learning_rate=8e-3,
             weight_decay=0.2,
@@ -147,14 +196,13 @@ PRESETS = {
 
 TRAINING_FREE = Config(
     preset="zero-shot",
-    model=ModelConfig(localiser="training-free"),
+    model=TrainingFreeConfig(),
     graph=GraphConfig(enabled=False),
-    decoding=PRESETS["fast"].decoding,
 )
 
 
 def resolve(preset: str | None, file: Path | None, settings: Sequence[str], base: Config | None = None) -> Config:
-    """The preset (else `base`, else `fast`), then the TOML file's values, then the settings."""
+    """`base`, or else the preset if that is another, or else `fast`; then the TOML file's values, then the settings."""
     changes: dict[str, Any] = {}
     if file:
         with reading(file, "TOML"):
@@ -164,5 +212,5 @@ def resolve(preset: str | None, file: Path | None, settings: Sequence[str], base
     name = preset or in_file
     if name is not None and name not in list(PRESETS):
         raise TbsgError(f"There is no preset '{name}'. Choose from {', '.join(PRESETS)}.")
-    start = PRESETS[name] if name else base or PRESETS["fast"]
+    start = base if base and name in (None, base.preset) else PRESETS[name or "fast"]
     return start.changed(changes, file).with_settings(settings)

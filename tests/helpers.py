@@ -11,7 +11,7 @@ once = cache
 TEXT = ["text.encoder=random", "text.random_layers=1", "text.random_width=64", "train.device=cpu"]
 WIDE_TEXT = ["text.encoder=random", "text.random_layers=1", "text.random_width=512"]
 TINY = {
-    "fast": [*TEXT, "model.window_s=48"],
+    "fast": [*TEXT, "model.window_s=48", "train.epochs=10"],
     "paper": [
         *TEXT,
         *["model.width=32", "model.levels=3", "model.neck_repeats=1", "model.window_s=48", "graph.width=16"],

@@ -86,6 +86,11 @@ def fit_logistic(evidence: np.ndarray, right: np.ndarray, weight: np.ndarray) ->
 def calibrate(run: Run, data: Dataset) -> None:
     """Fit the run's confidence model on its validation videos, and store it in the run."""
     _, validation = run.split(data)
+    if run.record.spec.spans:  # Its training calibrates it.
+        return
+    if len(validation.queries) < FEWEST_QUERIES and run.record.spec.confidence:
+        log.info("Scores keep the calibration of the run that this one fine-tunes.")
+        return
     if len(validation.queries) < FEWEST_QUERIES:
         log.warning(
             "Scores are not calibrated: that takes %d validation queries, and there are %d.",
@@ -100,9 +105,3 @@ def calibrate(run: Run, data: Dataset) -> None:
 def auroc(positive: np.ndarray, negative: np.ndarray) -> float:
     ranks = rankdata(np.concatenate([positive, negative]))
     return float((ranks[: len(positive)].mean() - (len(positive) + 1) / 2) / len(negative))
-
-
-def calibration_error(scores: np.ndarray, right: np.ndarray, bins: int = 10) -> float:
-    """The expected gap between score and accuracy, over bins of equal width."""
-    index = np.minimum((scores * bins).astype(int), bins - 1)
-    return float(np.abs(np.bincount(index, scores - right)).sum() / len(scores))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -34,6 +34,7 @@ class Dataset:
     read_graph: Callable[[str], SceneGraph] | None  # None where no graphs were given
     labels: tuple[str, ...] = ()  # of all its graphs
     oracle: bool = False  # whether its graphs give the answers away
+    negatives: list[Query] = field(default_factory=list)  # those that say only where their sentence is not
 
     @cached_property
     def by_video(self) -> dict[str, list[int]]:
@@ -46,6 +47,11 @@ class Dataset:
     @property
     def fingerprint(self) -> str:
         queries = [(query.video, query.text, query.spans) for query in self.queries]
+        queries += [
+            (query.video, query.text, query.wrong)
+            for query in self.negatives + self.queries
+            if query.wrong or query.absent
+        ]
         videos = {name: (video.duration_s, video.checksum) for name, video in self.videos.items()}
         return digest([queries, videos, self.spec.model_dump(exclude={"model", "encoder"})])  # The backbone names it.
 
@@ -71,6 +77,7 @@ class Dataset:
         return replace(
             self,
             queries=[query for query in self.queries if query.video in wanted],
+            negatives=[query for query in self.negatives if query.video in wanted],
             videos={name: video for name, video in self.videos.items() if name in wanted},
         )
 

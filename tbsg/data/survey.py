@@ -107,4 +107,5 @@ def open_dataset(
     read_graph = (lambda video: SceneGraph.load(graphs[video])) if graphs else None
     oracle = any(graph.leaks_answers for graph in scan.outlines.values())
     dataset = Dataset(found.fitted.queries, videos, spec, read_rows, read_graph, tuple(scan.labels), oracle)
-    return dataset.only(list(dataset.by_video))
+    negatives = found.fitted.negatives if for_training else []
+    return replace(dataset, negatives=negatives).only([*dataset.by_video, *(query.video for query in negatives)])

@@ -52,7 +52,9 @@ class Text:
             return self.embed(sentences)
         kept = cache_folder() / f"sentences-{digest([self.identity, sentences])}.safetensors"
         with suppress(OSError, safetensors.SafetensorError):
-            return safetensors.numpy.load_file(kept)["embeddings"]
+            embeddings = safetensors.numpy.load_file(kept)["embeddings"]
+            self._known.update(zip(sentences, embeddings, strict=True))
+            return embeddings
         embeddings = self.embed(sentences)
         with suppress(OSError):
             write_bytes(kept, safetensors.numpy.save({"embeddings": embeddings}))

@@ -1,7 +1,7 @@
 """Answers that need no trained model. A model that does not beat them has learned only the data set's habits."""
 
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +69,9 @@ class Baselines:
     @classmethod
     def load(cls, path: Path) -> "Baselines":
         with reading(path, "baselines"):
-            return cls(**safetensors.numpy.load_file(path))
+            arrays = safetensors.numpy.load_file(path)
+            values = [arrays[each.name] for each in fields(cls)]
+        return cls(*values)
 
     def predict(self, data: Dataset, embeddings: np.ndarray, clip_text: bool) -> dict[str, Predictions]:
         """One window per query from each baseline, by its name."""

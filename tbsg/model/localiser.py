@@ -1,7 +1,8 @@
-"""What the two localisers have in common."""
+"""What the localisers have in common."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,20 @@ from tbsg.config import LossConfig
 
 Encoded = Mapping[str, Tensor]
 TrainingVideo = tuple[Tensor, Tensor, Tensor]  # its rows, the indices of its queries, and their spans [queries, 2]
+
+
+class Targets(NamedTuple):
+    """A batch's queries. Spans are [queries, most, 2], padded with zero-length ones."""
+
+    video: Tensor  # which one each is about
+    text: Tensor
+    right: Tensor
+    wrong: Tensor  # where the sentence is known not to be: all of its video, if it is absent
+    shots: Tensor  # [videos, rows], a number that changes at each known cut
+
+    @property
+    def has_right(self) -> Tensor:
+        return (self.right[..., 1] > self.right[..., 0]).any(-1)
 
 
 class Localiser(nn.Module, ABC):
@@ -24,6 +39,11 @@ class Localiser(nn.Module, ABC):
     takes_half = True  # whether it may run in 16 bits
     decodes_spans = False  # whether `candidates` describes rows, for the runtime's span decoder
     dtype = torch.float32
+
+    @property
+    def confidence(self) -> tuple[float, ...] | None:
+        """The weights of its score, if they need no fitting."""
+        return None
 
     @abstractmethod
     def encode(self, rows: Tensor, scene: Tensor | None, positions: Tensor) -> dict[str, Tensor]:
@@ -44,8 +64,7 @@ class Localiser(nn.Module, ABC):
         The log of the mean of exp(product) over the points, summed over the tensors, ranks videos much as scores do.
         """
 
-    def loss(self, encoded: Encoded, video: Tensor, text: Tensor, spans: Tensor, config: LossConfig) -> Tensor:
-        """Query i is about `video[i]`. spans [queries, most, 2] holds its moments, padded with zero-length ones."""
+    def loss(self, encoded: Encoded, targets: Targets, config: LossConfig) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} is not trained.")
 
     @abstractmethod
@@ -62,3 +81,9 @@ def span_iou(start_a: Tensor, end_a: Tensor, start_b: Tensor, end_b: Tensor) -> 
     """The IoU of two spans, and the length of the smallest span that holds both."""
     hull = (torch.maximum(end_a, end_b) - torch.minimum(start_a, start_b)).clamp(min=1e-6)
     return (torch.minimum(end_a, end_b) - torch.maximum(start_a, start_b)).clamp(min=0) / hull, hull
+
+
+def lies_in(start: Tensor, end: Tensor, spans: Tensor) -> Tensor:
+    """Whether most of each candidate [queries, candidates, 1] lies in one of its query's spans."""
+    shared = torch.minimum(end, spans[:, None, :, 1]) - torch.maximum(start, spans[:, None, :, 0])
+    return (shared > 0.7 * (end - start)).any(-1)

@@ -5,14 +5,13 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
-from tbsg.config import Config
+from tbsg.config import Config, FastConfig, PaperConfig
 from tbsg.encoders.text_towers import TextEncoder
 from tbsg.model.fast.localiser import WindowLocaliser
 from tbsg.model.layers import Dense
 from tbsg.model.localiser import Localiser
 from tbsg.model.paper.pyramid import PyramidLocaliser
 from tbsg.model.scene import SceneEncoder
-from tbsg.model.zero_shot.evidence import CONFIDENCE
 from tbsg.model.zero_shot.localiser import TrainingFreeLocaliser
 from tbsg_runtime.core.spec import CLIP_SOURCE, GraphSpec, ModelSpec, Origin, RowSpec
 
@@ -24,12 +23,17 @@ class TbsgNet(nn.Module):
         self.scene = SceneEncoder(config.graph, graph, text_width) if graph else None
         scene_width = 2 * config.graph.width if graph else 0
         self.localiser: Localiser
-        if config.model.localiser == "pyramid":
+        derived = bool(graph and graph.source == CLIP_SOURCE)
+        if isinstance(config.model, PaperConfig):
             self.localiser = PyramidLocaliser(config.model, rows, scene_width, text_width)
-        elif config.model.localiser == "training-free":
+        elif not isinstance(config.model, FastConfig):
             self.localiser = TrainingFreeLocaliser(text_width)
+        elif config.model.from_zero_shot:
+            from tbsg.model.fast.spans import SpanLocaliser  # which loads Numba
+
+            self.localiser = SpanLocaliser(config.model, rows, scene_width, text_width, derived)
         else:
-            clip_text, derived = config.text.encoder == "clip", bool(graph and graph.source == CLIP_SOURCE)
+            clip_text = config.text.encoder == "clip"
             self.localiser = WindowLocaliser(config.model, rows, scene_width, text_width, clip_text, derived)
         self.spec = ModelSpec(
             origin=origin,
@@ -40,7 +44,7 @@ class TbsgNet(nn.Module):
             row_multiple=self.localiser.row_multiple,
             window_rows=self.localiser.window_rows,
             decoding=config.decoding,
-            confidence=CONFIDENCE if self.localiser.decodes_spans else None,
+            confidence=self.localiser.confidence,
             spans=self.localiser.decodes_spans,
         )
 

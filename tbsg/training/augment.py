@@ -1,7 +1,7 @@
 """Time augmentation. A video is rewritten as a list of row numbers, so that rows and clips move together."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ class Example:
     rows: np.ndarray  # into the batch's table of rows
     queries: np.ndarray
     spans: np.ndarray  # [queries, most, 2], in this example's rows; zero-length ones are padding
+    is_right: np.ndarray  # [queries, most]; the sentence is known not to be in the other spans
 
 
 def crop(example: Example, first: int, last: int) -> Example:
@@ -24,7 +25,8 @@ def crop(example: Example, first: int, last: int) -> Example:
     before, after = (each[..., 1] - each[..., 0] for each in (example.spans, spans))
     kept = (after > 0) & (after >= KEPT_SHARE * np.minimum(before, last - first))
     queries = kept.any(axis=1)
-    return Example(example.rows[first:last], example.queries[queries], ((spans - first) * kept[..., None])[queries])
+    spans = (spans - first) * kept[..., None]
+    return Example(example.rows[first:last], example.queries[queries], spans[queries], example.is_right[queries])
 
 
 def _around_a_moment(example: Example, rng: np.random.Generator) -> tuple[int, int]:
@@ -54,15 +56,15 @@ def augment(
         stretched = max(1, round(count * math.exp(rng.uniform(-config.stretch, config.stretch))))
         source = ((np.arange(stretched) + 0.5) * count / stretched + rng.uniform(-0.5, 0.5)).astype(int)
         spans = (example.spans + 0.5) * stretched / count - 0.5
-        example = Example(example.rows[source.clip(0, count - 1)], example.queries, spans)
+        example = replace(example, rows=example.rows[source.clip(0, count - 1)], spans=spans)
     if others and rng.random() < config.splice:
         other = others[rng.integers(len(others))]
         count = min(len(other), max(1, round(rng.uniform(*SPLICE_S) / step_s)))
         piece = other[rng.integers(len(other) - count + 1) :][:count]
         if rng.random() < 0.6:
-            example = Example(np.concatenate([piece, example.rows]), example.queries, example.spans + count)
+            example = replace(example, rows=np.concatenate([piece, example.rows]), spans=example.spans + count)
         else:
-            example = Example(np.concatenate([example.rows, piece]), example.queries, example.spans)
+            example = replace(example, rows=np.concatenate([example.rows, piece]))
     if len(example.rows) > window_rows:
         first, last = _around_a_moment(example, rng)
         low, high = sorted((first, last - window_rows))

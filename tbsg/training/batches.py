@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tbsg.data.dataset import Dataset
 from tbsg.model.backend import UNLIMITED
+from tbsg.model.localiser import Targets
 from tbsg.training.augment import Example, augment
 from tbsg.training.run import Run
 from tbsg_runtime.core.pipeline import label_text
@@ -29,9 +30,7 @@ class Batch:
     scene: dict[str, Tensor]  # the scene encoder's inputs, for one clip to each row of `table`
     index: Tensor  # [examples, length], into `table`
     positions: Tensor  # [examples, length]
-    video: Tensor  # [queries], which example each is about
-    text: Tensor  # [queries, width]
-    spans: Tensor  # [queries, most, 2]
+    targets: Targets
 
 
 class Batches:
@@ -42,9 +41,11 @@ class Batches:
         self.phrases, self.rank, self.ranks = run.phrases, rank, ranks
         self.names = sorted(data.videos)
         self.steps_per_epoch = -(-len(self.names) // self.config.batch_videos)
-        self.text = run.text.embed_queries(data.queries)
+        everything = replace(data, queries=data.queries + data.negatives)
+        self.queries, self.by_video = everything.queries, everything.by_video
+        self.text = run.text.embed_queries(self.queries)
         if (extra := run.prepared().get("queries")) is not None:
-            self.text = np.concatenate([self.text, extra], axis=1)
+            self.text = np.concatenate([self.text, np.pad(extra, ((0, len(data.negatives)), (0, 0)))], axis=1)
         labels = data.labels or (self.phrases.labels if self.phrases else ())
         self.label_index = {label: index for index, label in enumerate(labels)}
         self.labels = run.text.embed([label_text(label) for label in labels]) if self.spec.graph else None
@@ -78,12 +79,21 @@ class Batches:
         return rows, inputs
 
     def _example(self, name: str, rows: np.ndarray) -> Example:
-        queries = self.data.by_video[name]
-        spans = np.zeros((len(queries), max(len(self.data.queries[index].spans) for index in queries), 2))
-        for row, index in zip(spans, queries, strict=True):
-            moments = self.data.queries[index].spans
+        queries, whole = (
+            [self.queries[index] for index in self.by_video[name]],
+            [(0, self.data.videos[name].duration_s)],
+        )
+        listed = [[*query.spans, *(whole if query.absent else query.wrong)] for query in queries]
+        spans = np.zeros((len(queries), max(map(len, listed)), 2))
+        for row, moments in zip(spans, listed, strict=True):
             row[: len(moments)] = self.spec.rows.time.to_rows(np.array(moments))
-        return Example(rows, np.array(queries), spans)
+        is_right = np.arange(spans.shape[1]) < np.array([[len(query.spans)] for query in queries])
+        return Example(rows, np.array(self.by_video[name]), spans, is_right)
+
+    def _shots(self, name: str) -> np.ndarray:
+        """How many cuts come before each row."""
+        video = self.data.videos[name]
+        return np.searchsorted(video.cuts_s or (), self.spec.rows.time.centres_s(video.rows) + 0.002, "right")
 
     def _scene_parts(self, videos: list[dict[str, np.ndarray]]) -> dict[str, list[np.ndarray]]:
         if not self.spec.graph or self.labels is None:
@@ -118,7 +128,16 @@ class Batches:
         index = np.zeros(real.shape, np.int64)
         index[real] = np.concatenate([example.rows for example in examples])
         most = max(example.spans.shape[1] for example in examples)
-        spans = np.concatenate([np.pad(e.spans, ((0, 0), (0, most - e.spans.shape[1]), (0, 0))) for e in examples])
+        # Another video's rows count as another shot only if its cuts are known, as they would when serving.
+        shots = np.concatenate(
+            [self._shots(x) + (i << 20) * (self.data.videos[x].cuts_s is not None) for i, x in enumerate(names)]
+        )
+
+        def spans(right: bool) -> Tensor:
+            parts = [each.spans * (each.is_right == right)[..., None] for each in examples]
+            return moved(
+                np.concatenate([np.pad(x, ((0, 0), (0, most - x.shape[1]), (0, 0))) for x in parts], dtype=np.float32)
+            )
 
         def moved(array: np.ndarray) -> Tensor:
             tensor = torch.from_numpy(array)
@@ -132,9 +151,13 @@ class Batches:
             },
             index=moved(index),
             positions=moved((count * real).astype(np.float32)),
-            video=moved(np.repeat(np.arange(len(examples)), [len(example.queries) for example in examples])),
-            text=moved(self.text[np.concatenate([example.queries for example in examples])]),
-            spans=moved(spans.astype(np.float32)),
+            targets=Targets(
+                video=moved(np.repeat(np.arange(len(examples)), [len(example.queries) for example in examples])),
+                text=moved(self.text[np.concatenate([example.queries for example in examples])]),
+                right=spans(True),
+                wrong=spans(False),
+                shots=moved(shots[index]),
+            ),
         )
 
     def stream(self, steps: range, device: torch.device, readers: int | None = None) -> Iterator[Batch]:

@@ -40,8 +40,6 @@ def train_run(
         earlier = Run.open(started) if started else None
         source = Run.open(init) if init and not earlier else None
         base = earlier or source
-        if earlier and preset == earlier.record.config.preset:
-            preset = None
         config = resolve(preset, config_file, settings, base.record.config if base else None)
         if out and not earlier:
             processes.on_leader(lambda: _check_out(out, overwrite))

@@ -4,14 +4,17 @@ import json
 import math
 import time
 
+from torch.utils.tensorboard import SummaryWriter
+
 from tbsg.data.dataset import Dataset
 from tbsg.evaluation import metrics
 from tbsg.evaluation.predictions import predict
+from tbsg.model.network import TbsgNet
 from tbsg.training.batches import Batches
-from tbsg.training.board import Board
 from tbsg.training.processes import Processes
-from tbsg.training.run import BOARD, CHECKPOINT, INITIAL_WEIGHTS, METRICS, WEIGHTS, Run, load_model, save_weights
+from tbsg.training.run import BOARD, CHECKPOINT, METRICS, WEIGHTS, Run, save_weights
 from tbsg.training.trainer import Trainer
+from tbsg.training.trust import compare, trusted
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.io.storage import write_bytes
@@ -29,7 +32,7 @@ def train(run: Run, data: Dataset, processes: Processes | None = None) -> None:
     training, validation = run.split(data)
     batches = Batches(run, training, processes.rank, processes.count)
     total = config.epochs * batches.steps_per_epoch
-    trainer = Trainer(load_model(run.record.config, run.record.spec, run.folder / INITIAL_WEIGHTS), total, device)
+    trainer = Trainer(run.initial_model(), total, device)
     if (run.folder / CHECKPOINT).is_file():
         trainer.load(run.folder / CHECKPOINT)
         log.info("Resuming %s at step %d of %d.", run.folder, trainer.step, total)
@@ -39,7 +42,6 @@ def train(run: Run, data: Dataset, processes: Processes | None = None) -> None:
         *(len(training.queries), len(training.videos), len(validation.videos)),
     )
 
-    board = Board(run.folder / BOARD) if processes.leads else None
     first_step, started, saved = trainer.step, time.monotonic(), time.monotonic()
     upcoming = batches.stream(range(first_step, total), device)
     for epoch in range(first_step // batches.steps_per_epoch, config.epochs):
@@ -53,16 +55,18 @@ def train(run: Run, data: Dataset, processes: Processes | None = None) -> None:
                     "%d steps to go: about %s at this speed, plus validation.", total - trainer.step, _span(left_s)
                 )
             ends_epoch = trainer.step % batches.steps_per_epoch == 0
-            if board and ends_epoch:
-                _end_epoch(run, trainer, validation, batches.steps_per_epoch, board)
-            if board and (trainer.step == total or time.monotonic() - saved >= config.checkpoint_s):
+            if processes.leads and ends_epoch:
+                kept = trusted(trainer.average, run, len(batches.queries))
+                _end_epoch(run, trainer, kept, validation, batches.steps_per_epoch)
+            if processes.leads and (trainer.step == total or time.monotonic() - saved >= config.checkpoint_s):
                 trainer.save(run.folder / CHECKPOINT)
                 saved = time.monotonic()
     if processes.leads:
         run.update(finished=True)
+        compare(run, validation)
 
 
-def _end_epoch(run: Run, trainer: Trainer, validation: Dataset, steps: int, board: Board) -> None:
+def _end_epoch(run: Run, trainer: Trainer, kept: TbsgNet, validation: Dataset, steps: int) -> None:
     config = run.record.config.train
     entry = {"epoch": trainer.step // steps, "loss": float(trainer.epoch_loss) / steps}
     if not math.isfinite(entry["loss"]):
@@ -71,17 +75,19 @@ def _end_epoch(run: Run, trainer: Trainer, validation: Dataset, steps: int, boar
     summary = ""
     if validation.queries:
         embeddings = run.text.embed_queries(validation.queries)
-        entry |= metrics.score(predict(run.pipeline(trainer.average), validation, embeddings), validation.queries)
+        entry |= metrics.score(predict(run.pipeline(kept), validation, embeddings), validation.queries)
         summary = ", validation " + ", ".join(f"{name} {entry[name]:.1f}" for name in ("R1@0.5", "R1@0.7", "mIoU"))
     log.info("Epoch %d of %d: loss %.3f%s", entry["epoch"], config.epochs, entry["loss"], summary)
 
     # A kill between these writes and the next checkpoint is harmless: the resumed run makes them again.
     if config.keep == "last" or all(entry.get("mIoU", 1) > each.get("mIoU", 0) for each in trainer.history):
-        save_weights(trainer.average, run.folder / WEIGHTS)
+        save_weights(kept, run.folder / WEIGHTS)
     trainer.history.append(entry)
     write_bytes(run.folder / METRICS, "".join(json.dumps(each) + "\n" for each in trainer.history).encode())
     scores = {f"validation/{name}": value for name, value in entry.items() if name not in ("epoch", "queries", "loss")}
-    board.add({"loss": entry["loss"], **scores}, trainer.step)
+    with SummaryWriter(run.folder / BOARD) as board:  # A new file, so nothing follows a record that a kill cut short.
+        for name, value in {"loss": entry["loss"], **scores}.items():
+            board.add_scalar(name, value, trainer.step)
 
 
 def _span(seconds: float) -> str:

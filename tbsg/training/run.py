@@ -40,11 +40,12 @@ DEFAULT_PARENT = Path("runs")
 
 
 class RunRecord(Frozen):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     config: Config  # resolved, with the seed
     spec: ModelSpec
     data: DataFiles | None  # None is the synthetic sample
     fingerprint: str
+    fine_tunes: bool = False
     finished: bool = False
 
 
@@ -58,7 +59,7 @@ class Run:
         return cls(folder, read_record(folder, RECORD, "run", RunRecord))
 
     def update(self, **changes: object) -> None:
-        self.record = self.record.model_copy(update=changes)
+        self.record = self.record.model_copy(update={**changes, "format_version": 2})
         write_record(self.folder / RECORD, self.record)
 
     def model(self) -> TbsgNet:
@@ -69,6 +70,9 @@ class Run:
             log.warning("The run %s has not finished. Using its weights so far.", self.folder)
         return load_model(self.record.config, self.record.spec, self.folder / WEIGHTS)
 
+    def initial_model(self) -> TbsgNet:
+        return load_model(self.record.config, self.record.spec, self.folder / INITIAL_WEIGHTS)
+
     @cached_property
     def text(self) -> Text:
         if self.record.config.text.encoder != "glove":
@@ -76,7 +80,8 @@ class Run:
         path = self.folder / WORD_VECTORS
         with reading(path, "word vectors"):
             arrays = safetensors.numpy.load_file(path)
-            return glove_text(json.loads(arrays["words"].tobytes()), arrays["vectors"])
+            words, vectors = json.loads(arrays["words"].tobytes()), arrays["vectors"]
+        return glove_text(words, vectors)
 
     @cached_property
     def phrases(self) -> Phrases | None:
@@ -125,7 +130,7 @@ def load_model(config: Config, spec: ModelSpec, weights: Path) -> TbsgNet:
     model = TbsgNet.like(config, spec)
     with reading(weights, "this model's weights"):
         model.load_state_dict(safetensors.torch.load_file(weights))
-    model.spec = spec
+    model.spec = spec.model_copy(update={"confidence": model.localiser.confidence or spec.confidence})
     return model.eval()
 
 

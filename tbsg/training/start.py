@@ -8,16 +8,17 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from tbsg.config import Config, TextConfig
+from tbsg.config import PRESETS, Config, FastConfig, TextConfig
 from tbsg.data.dataset import Dataset
 from tbsg.data.findings import Findings
 from tbsg.data.graphs import check_graphs, spec_like
 from tbsg.data.survey import DataFiles
-from tbsg.encoders.text_sources import load_text
+from tbsg.encoders.text_sources import Text, load_text
 from tbsg.evaluation.baselines import BASELINES_FILE, Baselines
 from tbsg.model.fast.grid import TYPICAL_LENGTH
 from tbsg.model.localiser import TrainingVideo
 from tbsg.model.network import TbsgNet
+from tbsg.model.zero_shot.evidence import Evidence
 from tbsg.training.run import INITIAL_WEIGHTS, PREPARED, RECORD, RUN, Run, RunRecord, keep_word_vectors, save_weights
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError
@@ -42,6 +43,27 @@ def graph_spec(config: Config, data: Dataset) -> GraphSpec | None:
     return GraphSpec(source=CLIP_SOURCE, features={}, rules=config.graph.rules, t_max_s=t_max_s)
 
 
+def _settled(model: FastConfig, config: Config, data: Dataset, text: Text) -> dict[str, object]:
+    """The settings of `fast` that were left to the data."""
+    encoder = data.spec.encoder
+    shared = bool(
+        encoder and data.spec.shared_columns and config.text.encoder != "glove" and text.encoder.width == encoder.width
+    )
+    pools = model.point_s is not None and round(model.point_s / data.spec.time.step_s) > 1
+    if model.from_zero_shot and (pools or not shared):
+        raise TbsgError(
+            "model.from_zero_shot takes rows that share a space with the text encoder, and no model.point_s."
+        )
+    if (
+        shared and model.point_s is None and config.decoding == PRESETS["fast"].decoding
+        if model.from_zero_shot is None
+        else model.from_zero_shot
+    ):
+        return {"from_zero_shot": True, "point_s": data.spec.time.step_s}
+    median_s = np.median([end - start for query in data.queries for start, end in query.spans])
+    return {"from_zero_shot": False, "point_s": model.point_s or round(float(median_s) / TYPICAL_LENGTH, 3)}
+
+
 def create_run(
     folder: Path,
     config: Config,
@@ -55,14 +77,14 @@ def create_run(
     if config.model.localiser == "training-free":
         raise TbsgError("The training-free model has nothing to train. Use it by its name, zero-shot.")
     text = load_text(config.text, data.spec.encoder)
-    text.embed_queries(data.queries)  # so that a bad validation sentence is found now
+    text.embed_queries(data.queries + data.negatives)  # so that a bad validation sentence is found now
     training, _ = data.split(config.train.validation, config.train.seed)
+    if not training.queries:
+        raise TbsgError("No video that is left to train on has a right moment. Add some, or set train.validation=0.")
     embeddings = text.embed_queries(training.queries)
 
-    if config.model.localiser == "windows" and config.model.point_s is None:
-        median_s = np.median([end - start for query in training.queries for start, end in query.spans])
-        point_s = init.record.config.model.point_s if init else round(float(median_s) / TYPICAL_LENGTH, 3)
-        config = config.changed({"model": {"point_s": point_s}})
+    if isinstance(config.model, FastConfig):
+        config = config.changed({"model": _settled(config.model, config, training, text)})
     graph = graph_spec(config, training)
     if init and graph and init.record.spec.graph:
         graph = graph.model_copy(update={"t_max_s": init.record.spec.graph.t_max_s})
@@ -76,7 +98,7 @@ def create_run(
         graphs = {name: (each, video.duration_s) for name, video in data.videos.items() if (each := data.outline(name))}
         check_graphs(graphs, graph, data.spec, Findings())
     phrases = None
-    if data.spec.shared_columns and (config.text.encoder == "clip" or model.spec.derives_graph):
+    if data.spec.shared_columns and (config.text.encoder == "clip" or model.spec.derives_graph or model.spec.spans):
         phrases = Phrases.embed(
             (load_text(TextConfig(), data.spec.encoder) if config.text.encoder == "glove" else text).embed
         )
@@ -85,13 +107,22 @@ def create_run(
     prepared = {"videos": np.array([video.checksum for video in training.videos.values()])}
     if init:
         _take_weights(model, init)
+    if isinstance(evidence := getattr(model.localiser, "evidence", None), Evidence) and not init:
+        evidence.measure(text)
     # What `init` fitted is kept for new videos. On videos that it has seen, it would match far too well.
     if not init or np.isin(prepared["videos"], init.prepared()["videos"]).any():
         known = torch.from_numpy(phrases.embeddings) if phrases else None
         extra = model.localiser.prepare(partial(_videos, training), torch.from_numpy(embeddings), known, bool(init))
         prepared |= {} if extra is None else {"queries": extra.numpy()}
 
-    record = RunRecord(config=config, spec=model.spec, data=files and files.absolute(), fingerprint=data.fingerprint)
+    inherited = init.record.spec.confidence if init else model.spec.confidence
+    record = RunRecord(
+        config=config,
+        spec=model.spec.model_copy(update={"confidence": inherited}),
+        fine_tunes=bool(init),
+        data=files and files.absolute(),
+        fingerprint=data.fingerprint,
+    )
     with RUN.writing(folder, overwrite) as scratch:
         write_record(scratch / RECORD, record)
         save_weights(model, scratch / INITIAL_WEIGHTS)

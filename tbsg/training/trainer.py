@@ -31,7 +31,7 @@ class Objective(nn.Module):
         scene = F.embedding(batch.index, model.scene(batch.scene)) if model.scene else None
         with nullcontext() if model.localiser.takes_half else torch.autocast(batch.table.device.type, enabled=False):
             encoded = model.localiser.encode(F.embedding(batch.index, batch.table), scene, batch.positions)
-            return model.localiser.loss(encoded, batch.video, batch.text, batch.spans, model.config.loss)
+            return model.localiser.loss(encoded, batch.targets, model.config.loss)
 
 
 class Trainer:
@@ -96,18 +96,20 @@ class Trainer:
     def load(self, path: Path) -> None:
         with reading(path, "a checkpoint"), safetensors.safe_open(path, "pt") as file:
             progress = json.loads(file.metadata()["progress"])
-            tree: dict[str, Any] = {"model": {}, "average": {}, "optimiser": {}}
-            for key in file.keys():  # noqa: SIM118
-                *parents, name = key.split("/")
-                node = tree
-                for parent in parents:
-                    node = node.setdefault(parent, {})
-                node[name] = file.get_tensor(key).clone()
+            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
+        tree: dict[str, Any] = {"model": {}, "average": {}, "optimiser": {}}
+        for key, tensor in tensors.items():
+            *parents, name = key.split("/")
+            node = tree
+            for parent in parents:
+                node = node.setdefault(parent, {})
+            node[name] = tensor
+        state = {int(index): each for index, each in tree["optimiser"].items()}
+        with reading(path, "this model's checkpoint"):
             self.model.load_state_dict(tree["model"])
             self.average.load_state_dict(tree["average"])
-            state = {int(index): each for index, each in tree["optimiser"].items()}
             self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
-            if progress["scaler"]:
-                self.scaler.load_state_dict(progress["scaler"])
-            self.step, self.history = progress["step"], progress["history"]
-            self.epoch_loss.copy_(tree["epoch_loss"])
+        if progress["scaler"]:
+            self.scaler.load_state_dict(progress["scaler"])
+        self.step, self.history = progress["step"], progress["history"]
+        self.epoch_loss.copy_(tree["epoch_loss"])

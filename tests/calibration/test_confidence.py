@@ -14,10 +14,8 @@ def test_the_logistic_fit_recovers_known_odds():
     assert confidence.fit_logistic(evidence, right, np.ones(20000)) == pytest.approx([-5, 1.5, 0.5], rel=0.06)
 
 
-def test_auroc_and_calibration_error_worked_by_hand():
+def test_auroc_worked_by_hand():
     assert confidence.auroc(np.array([0.9, 0.5, 0.2]), np.array([0.5, 0.1])) == pytest.approx(4.5 / 6)
-    scores, right = np.array([0.15, 0.15, 0.95, 0.95]), np.array([0, 1, 1, 1])
-    assert confidence.calibration_error(scores, right) == pytest.approx((0.35 + 0.05) / 2)
 
 
 def test_unrelated_videos_share_no_word(data):

@@ -32,6 +32,8 @@ def test_a_table_runs_resumes_and_shares_its_runs(tbsg, options, tmp_path, monke
         first, second = row["values"]["R1@0.5"]
         assert row["mean"]["R1@0.5"] == pytest.approx((first + second) / 2, abs=0.01)
         assert row["spread"]["R1@0.5"] == pytest.approx(abs(first - second) / np.sqrt(2), abs=0.01)
+    without, with_graphs = (row["mean"]["R1@0.5"] for row in result["rows"])
+    assert with_graphs > without > 15
     assert len(list((tmp_path / "ablations").iterdir())) == 2 * 2 * 2
 
     monkeypatch.setattr(ablation, "create_run", None)  # Nothing more may be trained.
@@ -67,4 +69,4 @@ def test_test_videos_can_lie_elsewhere(tbsg, options, tmp_path):
     (tmp_path / "val.json").write_text(json.dumps(videos))
     elsewhere = ["--test", "val.json", "--test-features", "other/features", "--test-graphs", "other/graphs"]
     result = json.loads(tbsg("ablate", "V", *options, *elsewhere, "--seeds=1")[1])
-    assert result["splits"] == 1 and result["rows"][0]["mean"]["R5@0.5"] % 20 == 0
+    assert result["splits"] == 1 and result["rows"][0]["mean"]["R5@0.5"] in (20, 40, 60, 80, 100)

@@ -24,7 +24,7 @@ from tbsg.training import batches, loop, trainer
 from tbsg.training.augment import Example, augment
 from tbsg.training.run import Run
 from tbsg.training.start import create_run
-from tests.helpers import as_options, tiny, train_on_sample, write_data
+from tests.helpers import TINY, as_options, tiny, train_on_sample, write_data
 
 CPU = torch.device("cpu")
 
@@ -55,19 +55,26 @@ def test_the_graph_stream_beats_no_graph_on_the_sample(runs, preset, data, tmp_p
 def test_metrics_go_to_the_log_and_to_tensorboard(runs):
     folder = runs("paper").folder
     logged = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    board = EventAccumulator(str(folder / "tensorboard"), {"tensors": 0}).Reload()
+    board = EventAccumulator(str(folder / "tensorboard")).Reload()
     assert [entry["epoch"] for entry in logged] == list(range(1, 21)) and logged[-1]["loss"] < logged[0]["loss"]
-    shown = [event.tensor_proto.float_val[0] for event in board.Tensors("validation/mIoU")]
+    shown = [event.value for event in board.Scalars("validation/mIoU")]
     assert shown == pytest.approx([entry["mIoU"] for entry in logged])
 
 
-def test_the_best_epoch_is_kept(tmp_path, monkeypatch):
-    scores, saved = iter([10, 30, 20]), []
+@pytest.mark.parametrize(("keep", "epoch"), [("best", 2), ("last", 3)])
+def test_the_right_epochs_weights_are_kept(tmp_path, monkeypatch, keep, epoch):
+    scores, seen, pipeline = iter([10, 30, 20]), [], Run.pipeline
     monkeypatch.setattr(loop.metrics, "score", lambda *_: {"R1@0.5": 0, "R1@0.7": 0, "mIoU": next(scores)})
-    monkeypatch.setattr(loop, "save_weights", lambda *_: saved.append(len(saved) + 1))
+
+    def spy(run, model):
+        seen.append(model.localiser.class_out.weight.numpy().copy())
+        return pipeline(run, model)
+
+    monkeypatch.setattr(Run, "pipeline", spy)
     data = sample(10)
-    loop.train(create_run(tmp_path / "run", tiny("paper", "train.epochs=3"), data, None), data)
-    assert saved == [1, 2]
+    loop.train(create_run(tmp_path / "run", tiny("paper", "train.epochs=3", f"train.keep={keep}"), data, None), data)
+    kept = weights(tmp_path / "run")["localiser.class_out.weight"]
+    assert [np.array_equal(kept, each) for each in seen] == [number == epoch for number in (1, 2, 3)]
 
 
 @pytest.mark.parametrize(("preset", "stop_at"), [("fast", 1), ("fast", 4), ("paper", 5), ("paper", 9), ("paper", 16)])
@@ -220,7 +227,12 @@ def test_augmentation_moves_moments_with_their_rows(seed, rows, window_rows):
     spans = np.sort([rng.choice(rows + 1, 2, replace=False) for _ in range(3)])[:, None] - 0.5
     config = TrainConfig(crop=0.5, stretch=0.2, splice=0.5)
     found = augment(
-        Example(np.arange(rows), np.arange(3), spans), [np.arange(1000, 1030)], config, 1.0, window_rows, rng
+        Example(np.arange(rows), np.arange(3), spans, np.ones(spans.shape[:2], bool)),
+        [np.arange(1000, 1030)],
+        config,
+        1.0,
+        window_rows,
+        rng,
     )
     assert len(found.queries) and len(found.rows) <= window_rows
     for query, ((start, end),) in zip(found.queries, found.spans, strict=True):
@@ -245,3 +257,32 @@ def test_settings_apply_in_order_and_unknown_ones_are_refused(tmp_path):
     }.items():
         with pytest.raises(TbsgError, match=message):
             resolve(None, None, [setting])
+
+
+@pytest.mark.parametrize(
+    ("preset", "setting"),
+    [("fast", "model.levels=3"), ("paper", "model.row_rank=8"), ("fast", "loss.regression=diou")],
+)
+def test_a_setting_that_the_localiser_would_ignore_is_refused(preset, setting):
+    with pytest.raises(TbsgError, match=setting.partition("=")[0]):
+        resolve(preset, None, [setting])
+
+
+def test_the_command_that_started_a_run_resumes_it_and_python_gives_the_same_run(tbsg, tmp_path):
+    import tbsg as package
+
+    settings = [*TINY["fast"], "train.epochs=1"]
+    (tmp_path / "my.toml").write_text('preset = "fast"\n[model]\nwidth = 16\n')
+    write_data(tmp_path / "data", 6)
+    command = ["train", "--config=my.toml", *(f"--set={each}" for each in settings), "--out=run", "--step=1"]
+    command += ["--annotations=data/all.txt", "--features=data/features"]
+    assert [tbsg(*command)[0], tbsg(*command, "--resume")[0]] == [0, 0]
+    run = package.train("data/all.txt", "data/features", "again", step=1, config="my.toml", settings=settings)
+    assert_same_weights(tmp_path / "run", run)
+    scores = package.evaluate(run, "data/all.txt", "data/features", worst=2)
+    assert scores == json.loads(tbsg("eval", "run", *command[-2:], "--worst=2", "--json")[1])
+    assert [entry["iou"] for entry in scores["worst"]] == sorted(entry["iou"] for entry in scores["worst"])
+    assert (
+        scores["worst"][-1]["iou"] <= scores["mIoU"] / 100
+        and "worst queries" in tbsg("eval", "run", *command[-2:], "--worst=2")[1]
+    )

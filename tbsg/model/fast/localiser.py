@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tbsg.config import LossConfig, ModelConfig
+from tbsg.config import FastConfig, LossConfig
 from tbsg.model.fast.grid import LENGTHS, TYPICAL_LENGTH, WINDOW_POINTS, Grid
 from tbsg.model.fast.matching import Matching, Piece, nearness, soft_max
 from tbsg.model.layers import MASKED, Dense, Fusion, neighbours, unit, unit_streams
-from tbsg.model.localiser import Encoded, Localiser, TrainingVideo, span_iou
+from tbsg.model.localiser import Encoded, Localiser, Targets, TrainingVideo, lies_in, span_iou
 from tbsg_runtime.core.spec import RowSpec
 from tbsg_runtime.scene.vocabulary import TRIPLETS
 
@@ -52,7 +52,7 @@ class WindowLocaliser(Localiser):
 
     def __init__(
         self,
-        config: ModelConfig,
+        config: FastConfig,
         rows: RowSpec,
         scene_width: int,
         text_width: int,
@@ -165,8 +165,8 @@ class WindowLocaliser(Localiser):
         paraphrase = unit((query @ (7 * matching.phrases.T)).softmax(-1) @ matching.phrases)
         return torch.cat([matches, encoded["clip_rows"] @ torch.stack([query, paraphrase], -1)], -1)
 
-    def _windows(self, encoded: Encoded, query: Tensor, matches: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits [queries, points, lengths], and presence [queries, 1, 1]."""
+    def _read(self, encoded: Encoded, query: Tensor, matches: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What each point adds to a window, as `Grid.pool` takes it; to each length; and to the sentence's presence."""
         at, axes = encoded["at"], self.matching.query_axes
         mask = (at > 0).float()
         count = mask.sum(1, keepdim=True)
@@ -190,8 +190,13 @@ class WindowLocaliser(Localiser):
         edges, inside, evidence = self.out(self.out_norm(x)).split([2, 1, 1], -1)
 
         parts = torch.cat([edges, 2 * inside + (4 * self.direct) * centred.mean(-1, keepdim=True)], -1) * mask
+        return parts, length_shift, evidence
+
+    def _windows(self, encoded: Encoded, query: Tensor, matches: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [queries, points, lengths], and presence [queries, 1, 1]."""
+        parts, length_shift, evidence = self._read(encoded, query, matches)
         logits = self.grid.pool(parts) + (0.3 * length_shift + self.length_bias)
-        return logits, soft_max(2 * evidence, mask, 1)
+        return logits, soft_max(2 * evidence, (encoded["at"] > 0).float(), 1)
 
     def candidates(self, encoded: Encoded, text: Tensor) -> Tensor:
         matching = self.matching
@@ -214,8 +219,9 @@ class WindowLocaliser(Localiser):
             return keys
         return {**keys, "standout": KEY_SHARPNESS / KEY_WEIGHT * self._wanted_phrases(query)}
 
-    def loss(self, encoded: Encoded, video: Tensor, text: Tensor, spans: Tensor, config: LossConfig) -> Tensor:
+    def loss(self, encoded: Encoded, targets: Targets, config: LossConfig) -> Tensor:
         """Each query is also asked of another video of the batch, where it is taken to be absent."""
+        video, text, spans = targets.video, targets.text, targets.right
         count, videos = len(text), len(encoded["at"])
         if videos > 1:
             other = (video + torch.randint_like(video, 1, videos)) % videos
@@ -231,6 +237,12 @@ class WindowLocaliser(Localiser):
         outside = (1 - fits.flatten(1)) * MASKED
         overlap = span_iou(start, end, spans[:, None, :, 0], spans[:, None, :, 1])[0].amax(-1)
         target = (overlap / TARGET_TEMPERATURE + outside).softmax(-1)
-        placing = F.cross_entropy(logits[:count].flatten(1) + outside, target)
-        telling = (F.softplus(-presence[:count]).sum() + F.softplus(presence[count:]).sum()) / count
-        return config.regression_weight * placing + config.classification_weight * ABSENT_WEIGHT * telling
+        chances = (logits[:count].flatten(1) + outside).log_softmax(-1)
+        placing = -(target * chances).sum(-1) @ targets.has_right.float()
+        is_wrong = lies_in(start, end, targets.wrong) & (overlap < 0.5)
+        wrong = presence[:count].flatten().sigmoid() * (chances.exp() * is_wrong).sum(-1)
+        telling = (
+            F.softplus(-presence[:count]).flatten() @ targets.has_right.float() + F.softplus(presence[count:]).sum()
+        )
+        telling = ABSENT_WEIGHT * telling - torch.log1p(-0.999 * wrong).sum()
+        return (config.regression_weight * placing + config.classification_weight * telling) / count

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tbsg.config import LossConfig, ModelConfig
+from tbsg.config import LossConfig, PaperConfig
 from tbsg.model.layers import MASKED, ConvNeXtBlock, ConvNorm, Dense, Fusion, along_time, neighbours, unit_streams
-from tbsg.model.localiser import Encoded, Localiser
+from tbsg.model.localiser import Encoded, Localiser, Targets, lies_in
 from tbsg.model.paper import losses
 from tbsg_runtime.core.spec import RowSpec
 
@@ -82,7 +82,7 @@ class BiFpn(nn.Module):
 
 
 class PyramidLocaliser(Localiser):
-    def __init__(self, config: ModelConfig, rows: RowSpec, scene_width: int, text_width: int) -> None:
+    def __init__(self, config: PaperConfig, rows: RowSpec, scene_width: int, text_width: int) -> None:
         super().__init__()
         width, levels = config.width, config.levels
         self.width, self.stream_widths, self.row_multiple = width, rows.widths, 2 ** (levels - 1)
@@ -175,9 +175,11 @@ class PyramidLocaliser(Localiser):
         back, on = distances.split(1, -1)
         return torch.cat([logits.sigmoid()[..., None] * (stride > 0).float(), centre - back, centre + on], -1)
 
-    def loss(self, encoded: Encoded, video: Tensor, text: Tensor, spans: Tensor, config: LossConfig) -> Tensor:
-        encoded = {name: tensor[video] for name, tensor in encoded.items()}
-        logits, distances = self.heads(encoded, text)
+    def loss(self, encoded: Encoded, targets: Targets, config: LossConfig) -> Tensor:
+        """A query with no right moment is judged only where it is known to be wrong."""
+        encoded = {name: tensor[targets.video] for name, tensor in encoded.items()}
+        logits, distances = self.heads(encoded, targets.text)
         centre, stride, _ = encoded["points"].detach().unbind(-1)
-        positive, wanted = losses.assign(centre, stride, spans, self.row_multiple)
-        return losses.total(logits, distances, positive, wanted, stride > 0, config)
+        positive, wanted = losses.assign(centre, stride, targets.right, self.row_multiple)
+        known = targets.has_right[:, None] | lies_in(centre[..., None] - 0.5, centre[..., None] + 0.5, targets.wrong)
+        return losses.total(logits, distances, positive, wanted, (stride > 0) & known, config)

@@ -1,7 +1,7 @@
 """What an encoder's own similarity says about each row, on one scale for every encoder.
 
 Everything here is measured from the encoder with the sentences in `phrases.toml`, except the weights in `weights.json`.
-`benchmarks/fit_zero_shot.py` fits those.
+`benchmarks/zero_shot` fits those.
 """
 
 import json
@@ -30,7 +30,7 @@ NEAREST_PHRASES, HUB_SHARE = 16, 0.8
 MEANING_WIDTH, SKETCH_WIDTH = 32, 64  # the two parts of a look
 
 
-def _table(weights: dict[str, dict[str, float]], columns: tuple[str, ...]) -> Tensor:
+def table(weights: dict[str, dict[str, float]], columns: tuple[str, ...]) -> Tensor:
     return torch.tensor([[weights.get(gate, {}).get(column, 0.0) for column in columns] for gate in GATES])
 
 
@@ -57,7 +57,7 @@ class Evidence(nn.Module):
             "to_gates": torch.zeros(width, len(GATES)),
             "gate_bias": torch.tensor([20.0, -0.7, -1.3, 0.0]),
             "scale": torch.tensor(100 / UNIT_LOGITS),
-            "weights": _table(FITTED["weights"], (*CUES, "present")),
+            "weights": table(FITTED["weights"], (*CUES, "present")),
         }
         for name, tensor in buffers.items():
             self.register_buffer(name, tensor)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from tbsg.model.localiser import Encoded, Localiser
-from tbsg.model.zero_shot.evidence import Evidence
+from tbsg.model.zero_shot.evidence import CONFIDENCE, Evidence
 
 WINDOW_ROWS = 128
 
@@ -27,6 +27,10 @@ class TrainingFreeLocaliser(Localiser):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.evidence = Evidence(width)
+
+    @property
+    def confidence(self) -> tuple[float, ...]:
+        return CONFIDENCE
 
     def sizes(self, rows: int) -> tuple[int, int]:
         return rows, rows
