@@ -24,12 +24,15 @@ class HostDevice:
 
     def __init__(self):
         self.live, self.queue, self.threads, self.captures = {}, [], set(), 0
+        self.calls, self.waited_for = 0, []
 
     def later(self, work):
         self.threads.add(threading.get_ident())
         self.queue.append(work)
+        self.calls += 1
 
     def allocate(self, size):
+        self.calls += 1
         memory = np.full(size, 0xFF, np.uint8)
         self.live[memory.ctypes.data] = memory
         return memory.ctypes.data
@@ -46,6 +49,8 @@ class HostDevice:
         self.later(partial(ctypes.memset, pointer, 0, size))
 
     def synchronise(self, stream=None):
+        self.calls += 1
+        self.waited_for.append(stream)
         while stream is None and self.queue:
             self.queue.pop(0)()
 

@@ -71,7 +71,8 @@ class _CompiledBackend(TorchBackend):
 
     def run(self, graph: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         signature = self.signatures[graph]
-        bucket = signature.buckets[signature.bucket_for(inputs)]
+        needed = {str(spec.shape[0]): len(inputs[name]) for name, spec in signature.inputs.items()}
+        bucket = next(each for each in signature.buckets if all(each[axis] >= size for axis, size in needed.items()))
         padded: dict[str, Any] = {}
         for name, spec in signature.inputs.items():
             tensor = as_tensor(inputs[name], self.device)

@@ -18,7 +18,7 @@ from tbsg_export.source import Source
 from tbsg_runtime.backends import engines, tensorrt
 from tbsg_runtime.backends.base import Signature, TensorSpec
 from tbsg_runtime.bundles.bundle import Bundle, graph_name
-from tbsg_runtime.core.arrays import DeviceArray
+from tbsg_runtime.core.arrays import Block, DeviceArray
 from tbsg_runtime.core.encoder import BUILT_IN
 from tests.children import in_child
 from tests.helpers import tiny
@@ -86,6 +86,19 @@ def test_a_full_disk_in_the_builder_is_reported_as_one(bundle, tmp_path):
     assert ended.output.endswith(f"File too large: '{tmp_path}/a.engine'\n") and not list(tmp_path.iterdir())
 
 
+@needs_rtx
+def test_an_rtx_engine_fits_ampere_and_later_and_turing_is_sent_to_cuda():
+    assert engines.engine_key("RTX 3090 (sm86)") == engines.engine_key("RTX 5090 (sm120)") == engines.engine_key(None)
+    with pytest.raises(TbsgError, match="Use the cuda backend"):
+        engines.engine_key("RTX 2080 (sm75)")
+
+
+def test_a_builder_that_crashes_on_windows_is_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(engines.subprocess, "run", lambda *_, **__: SimpleNamespace(returncode=0xC0000005, stderr=""))
+    with pytest.raises(TbsgError, match="died with status 3221225477"):
+        engines.build(tmp_path / "a.onnx", Signature(inputs={}, outputs={}, buckets=[]), tmp_path / "a.engine", "key")
+
+
 def test_a_timing_cache_that_tensorrt_rejects_gives_way_to_an_empty_one(tmp_path):
     (tmp_path / "cache").write_bytes(b"from another driver")
     config = SimpleNamespace(create_timing_cache=bytes, set_timing_cache=lambda cache, ignore_mismatch: not cache)
@@ -123,12 +136,14 @@ def test_the_executor_calls_only_what_the_bindings_have(tmp_path, monkeypatch):
         mock.Mock(spec_set=each) for each in (trt.Runtime, trt.ICudaEngine, trt.IExecutionContext)
     )
     runtime.deserialize_cuda_engine.return_value, engine.create_execution_context.return_value = engine, context
-    engine.device_memory_size_v2 = 64
+    settings, kernels = mock.Mock(spec_set=trt.IRuntimeConfig), mock.Mock(spec_set=trt.IRuntimeCache)
+    engine.create_runtime_config.return_value, settings.create_runtime_cache.return_value = settings, kernels
+    engine.device_memory_size_v2, kernels.serialize.return_value = 64, b"compiled"
     engine.get_tensor_mode.side_effect = {"x": trt.TensorIOMode.INPUT, "y": trt.TensorIOMode.OUTPUT}.get
     monkeypatch.setattr(trt, "Runtime", lambda logger: runtime)
     (tmp_path / "engine").write_bytes(b"")
-    device = SimpleNamespace(stream=7, allocate=lambda size: 1024, capture=lambda enqueue: enqueue)
-    tensors = {name: DeviceArray(at, (4, 2), np.dtype("f4"), None) for name, at in (("x", 256), ("y", 512))}
+    device = SimpleNamespace(name="A", stream=7, allocate=lambda size: 1024, capture=mock.Mock(side_effect=lambda f: f))
+    tensors = {name: DeviceArray(Block(at), (4, 2), np.dtype("f4")) for name, at in (("x", 256), ("y", 512))}
     launch = tensorrt.TensorRtExecutor(tmp_path / "engine", device).bind(3, tensors)
     launch()
     assert [(call[0], *call[1]) for call in context.method_calls] == [
@@ -137,8 +152,14 @@ def test_the_executor_calls_only_what_the_bindings_have(tmp_path, monkeypatch):
         ("set_input_shape", "x", (4, 2)),
         ("set_tensor_address", "x", 256),
         ("set_tensor_address", "y", 512),
+        ("is_stream_capturable", 7),
         ("execute_async_v3", 7),
     ]
+    engine.create_execution_context.assert_called_once_with(settings)
+    context.is_stream_capturable.return_value = False
+    tensorrt.TensorRtExecutor(tmp_path / "engine", device).bind(3, tensors)
+    kernels.deserialize.assert_called_once_with(b"compiled")
+    device.capture.assert_called_once()
     context.execute_async_v3.return_value = False
     with pytest.raises(TbsgError, match="could not run"):
         launch()

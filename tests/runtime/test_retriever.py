@@ -9,8 +9,10 @@ import pytest
 
 from tbsg import Retriever, TbsgError
 from tbsg_export import parity
+from tbsg_runtime.backends import slots
 from tbsg_runtime.backends.cpu import CpuBackend
 from tbsg_runtime.backends.cuda_device import CudaDevice
+from tbsg_runtime.core.arrays import EVERY_STREAM
 from tests import host_device
 
 QUERY = "a person holds the cup."
@@ -207,6 +209,7 @@ def test_the_gpu_path_captures_once_on_one_thread_and_frees_what_it_takes(bundle
     host_device.install(monkeypatch)
     with Retriever(bundle, "cuda") as retriever:
         retriever.warm()
+        encode(retriever, data)  # Its labels stay on the device.
         device = retriever.engine.device
         gc.collect()
         retriever.embed(["free what was collected"])
@@ -220,6 +223,49 @@ def test_the_gpu_path_captures_once_on_one_thread_and_frees_what_it_takes(bundle
         captures = device.captures
         retriever.warm()
         assert device.captures == captures
+
+
+def test_a_query_on_the_latest_video_is_one_copy_each_way_and_one_wait(bundle, data, monkeypatch):
+    host_device.install(monkeypatch)
+    with Retriever(bundle, "cuda") as retriever:
+        video, device = encode(retriever, data), retriever.engine.device
+        retriever.find(video, QUERY)
+        before, live = device.calls, set(device.live)
+        retriever.find(video, "someone sits down")
+        assert device.calls - before == 5 and set(device.live) == live  # with the text and query graphs
+
+
+@pytest.mark.parametrize("staged_bytes", [0, 4096, 1 << 20])
+@pytest.mark.parametrize("preset", ["fast", "paper"])
+def test_no_call_leaves_anything_behind_for_a_later_one(bundles, preset, staged_bytes, monkeypatch):
+    """Videos of all lengths are encoded, dropped and queried in any order, between calls that are full of NaN."""
+    host_device.install(monkeypatch)
+    monkeypatch.setattr(slots, "STAGED_BYTES", staged_bytes)
+    rng = np.random.default_rng(staged_bytes)
+    with Retriever(bundles(preset), "cuda", "fp32") as retriever, Retriever(bundles(preset), "cpu", "fp32") as oracle:
+        text, videos = oracle.embed([f"door {'again ' * count}" for count in range(40)]), {}
+        for step in range(30):
+            case = parity.case(oracle.spec, rng.choice([1, 9, 20, 33, 48, 150]), step, *rng.choice([0, 3, 25], 2))
+            if step % 5 == 0:
+                visual = host_device.OnDevice(case.graph.object_visual * np.float16("nan"))
+                spoilt = retriever.encode(
+                    host_device.OnDevice(case.rows * np.nan), replace(case.graph, object_visual=visual)
+                )
+                with pytest.raises(TbsgError, match="not finite"):
+                    retriever.find_many(spoilt, host_device.OnDevice(text * np.nan))
+            videos[rng.integers(3)] = [each.encode(case.rows, case.graph) for each in (retriever, oracle)]
+            for ours, theirs in (videos[key] for key in rng.choice(list(videos), 2)):
+                queries = [QUERY] if rng.random() < 0.4 else text[: rng.choice([1, 3, 40])]
+                for pair in zip(retriever.candidates(ours, queries), oracle.candidates(theirs, queries), strict=True):
+                    assert_same(*(found[:, found[0, :, 2] > found[0, :, 1]] for found in pair))
+
+
+def test_a_tensor_with_a_gradient_is_read(bundle, data):
+    import torch
+
+    with Retriever(bundle, "cpu") as retriever:
+        video = retriever.encode(torch.tensor(data.read_rows("sample0"), requires_grad=True), data.graph("sample0"))
+        assert retriever.find(video, QUERY) == retriever.find(encode(retriever, data), QUERY)
 
 
 def check_device_arrays(retriever, data, to_device):
@@ -236,6 +282,7 @@ def test_arrays_on_the_device_are_taken_by_pointer(bundle, data, monkeypatch):
     host_device.install(monkeypatch)
     with Retriever(bundle, "cuda") as retriever:
         check_device_arrays(retriever, data, host_device.OnDevice)
+        assert EVERY_STREAM in retriever.engine.device.waited_for  # They name no stream.
         with pytest.raises(TbsgError, match="contiguous"):
             retriever.encode(host_device.OnDevice(np.zeros((64, 30), np.float32).T), data.graph("sample0"))
 

@@ -36,12 +36,6 @@ class Signature(Frozen):
     outputs: dict[str, TensorSpec]
     buckets: tuple[dict[str, int], ...]  # each fixes every named axis; the last is the largest on all of them
 
-    def bucket_for(self, inputs: Mapping[str, Array], smallest: int = 0) -> int:
-        """The first bucket, from `smallest` on, that holds the inputs."""
-        needed = {str(spec.shape[0]): len(inputs[name]) for name, spec in self.inputs.items()}
-        choices = range(min(smallest, len(self.buckets) - 1), len(self.buckets))
-        return next(i for i in choices if all(self.buckets[i][axis] >= size for axis, size in needed.items()))
-
 
 class Backend(ABC):
     """Runs a bundle's graphs, by their names. This base class suits arrays on the host."""
@@ -75,10 +69,18 @@ class Backend(ABC):
         """Wait for all that has been started."""
 
     def upload(self, array: Array) -> Array:
-        """Start moving an input to where the graphs run."""
+        """The array, where the graphs run."""
         if isinstance(array, DeviceArray):
             raise TbsgError(f"An input is on the GPU, but the {self.name} backend reads host memory. Copy it first.")
         return array
+
+    def place(self, graph: str, name: str, array: Array) -> Array:
+        """Start moving an input to its graph, which this call is going to run. Returns what to give it."""
+        return self.upload(array)
+
+    def staging(self, graph: str) -> Mapping[str, np.ndarray]:
+        """Arrays in which to make a graph's inputs for its first run in this call, if that saves copying them."""
+        return {}
 
     def fetch(self, array: Array) -> np.ndarray:
         return np.asarray(array)

@@ -1,11 +1,20 @@
 """The calls that we make to the CUDA runtime: one stream, its memory, copies and graph capture."""
 
+import shutil
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from tbsg_runtime.base.console import log
-from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.base.errors import TbsgError, describe
+from tbsg_runtime.core.arrays import EVERY_STREAM
+
+OLDEST_FOR_CUDA_13 = (7, 5)
+USE_CUDA_12 = "use the builds for CUDA 12: pip install 'onnxruntime-gpu[cuda,cudnn]<1.27' 'cuda-bindings<13'"
+
+
+def _old_driver(driver: int) -> str:
+    return f"Its driver is for CUDA {driver // 1000}, which is too old. Update the driver, or {USE_CUDA_12}"
 
 
 class CudaDevice:
@@ -19,10 +28,14 @@ class CudaDevice:
             from cuda.bindings import runtime
 
             (status, count), (_, driver) = runtime.cudaGetDeviceCount(), runtime.cudaDriverGetVersion()
-        except (ImportError, RuntimeError, OSError):
+        except (ImportError, RuntimeError, OSError) as error:
+            if shutil.which("nvidia-smi"):
+                log.warning("The GPU is not used: %s. Try: pip install cuda-bindings", describe(error))
             return False
         if driver and status == runtime.cudaError_t.cudaErrorInsufficientDriver:
-            log.warning("The GPU is not used: its driver, for CUDA %d, is too old for cuda-bindings.", driver // 1000)
+            log.warning("The GPU is not used. %s", _old_driver(driver))
+        elif driver and status not in (runtime.cudaError_t.cudaSuccess, runtime.cudaError_t.cudaErrorNoDevice):
+            log.warning("The GPU is not used: CUDA reports %s. Check the driver with nvidia-smi.", status.name)
         return bool(count)
 
     def __init__(self) -> None:
@@ -34,10 +47,15 @@ class CudaDevice:
         try:
             self._do("cudaSetDevice", 0)
         except (TbsgError, RuntimeError, OSError) as error:
-            raise TbsgError(f"There is no usable NVIDIA GPU: {error}") from error
+            remedy = "Check that nvidia-smi lists one, and that CUDA_VISIBLE_DEVICES allows it."
+            if "InsufficientDriver" in str(error) and (version := runtime.cudaDriverGetVersion()[1]):
+                remedy = _old_driver(version)
+            raise TbsgError(f"There is no usable NVIDIA GPU: {error} {remedy}") from error
         properties = self._do("cudaGetDeviceProperties", 0)
         name = properties.name.partition(b"\0")[0].decode()
         self.name = f"{name} (sm{properties.major}{properties.minor})"
+        if (properties.major, properties.minor) < OLDEST_FOR_CUDA_13 and runtime.CUDART_VERSION >= 13000:
+            raise TbsgError(f"CUDA 13 has no kernels for the {self.name}. To run on it, {USE_CUDA_12}")
         self.driver = self._do("cudaDriverGetVersion")
         self._free_at_start = self._do("cudaMemGetInfo")
         self._stream = self._do("cudaStreamCreateWithFlags", runtime.cudaStreamNonBlocking)
@@ -75,7 +93,10 @@ class CudaDevice:
         self._do("cudaMemsetAsync", pointer, 0, size, self._stream)
 
     def synchronise(self, stream: int | None = None) -> None:
-        self._do("cudaStreamSynchronize", self._stream if stream is None else stream)
+        if stream == EVERY_STREAM:
+            self._do("cudaDeviceSynchronize")
+        else:
+            self._do("cudaStreamSynchronize", self._stream if stream is None else stream)
 
     def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
         """Record what `enqueue` puts on the stream as a CUDA graph, and return a function that replays it."""

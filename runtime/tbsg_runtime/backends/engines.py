@@ -4,6 +4,7 @@ Networks are strongly typed, so precision comes from the ONNX file alone. Each b
 The builder runs in a child process (`python -m tbsg_runtime.backends.engines`), because it can crash.
 """
 
+import errno
 import importlib
 import importlib.util
 import json
@@ -50,9 +51,12 @@ def import_library() -> ModuleType:
 
 
 def engine_key(gpu: str | None) -> str:
-    """What an engine is tied to. tensorrt-rtx compiles for the GPU when it loads, so its engines fit any."""
-    library = import_library()
-    target = "any-gpu" if library.__name__ == "tensorrt_rtx" else gpu
+    """What an engine is tied to. tensorrt-rtx compiles for the GPU when it loads, so one fits a whole family."""
+    library, target = import_library(), gpu
+    if library.__name__ == "tensorrt_rtx":
+        if gpu and gpu.endswith("(sm75)"):
+            raise TbsgError(f"tensorrt-rtx cannot multiply FP32 matrices on the {gpu}. Use the cuda backend.")
+        target = "ampere-and-later"
     if target is None:
         raise TbsgError("tensorrt builds engines only on the GPU that will run them, and there is none here.")
     key = f"{library.__name__} {library.__version__} {sys.platform} {platform.machine()} {target}"
@@ -80,10 +84,16 @@ def build(onnx_file: Path, signature: Signature, target: Path, key: str) -> None
     profiles = [{name: spec.at(bucket) for name, spec in signature.inputs.items()} for bucket in signature.buckets]
     timing_cache = cache_folder() / "timing" / f"{key}.cache"
     with atomic_file(target) as scratch:
-        job = {"source": str(onnx_file), "profiles": profiles, "target": str(scratch), "timing": str(timing_cache)}
+        job = {
+            "source": str(onnx_file),
+            "profiles": profiles,
+            "target": str(scratch),
+            "timing": str(timing_cache),
+        }
         command = [sys.executable, "-P", "-m", __name__]
         child = subprocess.run(command, input=json.dumps(job), capture_output=True, errors="replace", check=False)
-        if child.returncode and is_full_disk(error := OSError(child.returncode, os.strerror(child.returncode))):
+        is_errno = child.returncode in errno.errorcode  # A crash on Windows gives a number too large for one.
+        if is_errno and is_full_disk(error := OSError(child.returncode, os.strerror(child.returncode))):
             raise error
         if child.returncode:
             reason = child.stderr.strip().splitlines()[-1:] or [f"the builder died with status {child.returncode}"]
@@ -129,8 +139,10 @@ def _build_here(source: str, profiles: list[dict[str, list[int]]], target: str, 
         if config.add_optimization_profile(profile) < 0:  # Every later bucket would get its neighbour's profile.
             sys.exit(f"it refused the shapes {shapes}")
     timings = None
-    if trt.__name__ == "tensorrt":  # tensorrt-rtx neither times kernels nor lets TF32 be turned off
-        config.clear_flag(trt.BuilderFlag.TF32)
+    config.clear_flag(trt.BuilderFlag.TF32)
+    if trt.__name__ == "tensorrt_rtx":  # It times no kernels.
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # Without it, a run cannot be captured.
+    else:
         earlier = list(messages)
         timings = _attach_timing_cache(config, Path(timing))
         messages.clear()  # A rejected cache is logged as an error, and is no fault of the network.

@@ -1,7 +1,6 @@
 """Owned GPU and pinned memory, over a device's raw calls."""
 
 import ctypes
-import math
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -10,24 +9,21 @@ from functools import partial
 import numpy as np
 
 from tbsg_runtime.backends.cuda_device import CudaDevice
-from tbsg_runtime.core.arrays import Array, DeviceArray
-
-
-class _Owner:
-    """Frees its memory when the last array that refers to it is collected."""
+from tbsg_runtime.core.arrays import Array, Block, DeviceArray
 
 
 class Memory:
-    """Allocation and copies. Only the backend's worker thread may call it.
+    """Allocation and copies. Only the GPU's thread may call it.
 
     The garbage collector can run on any thread, and a CUDA call made there during a graph capture would spoil the
-    capture. So collected memory waits in a queue until the worker frees it.
+    capture. So collected memory waits in a queue until that thread frees it.
     """
 
     def __init__(self, device: CudaDevice) -> None:
         self.device = device
         self._collected: deque[Callable[[], None]] = deque()
         self._closed = False
+        self.is_busy, self.waits = False, 0  # whether anything was queued since the last wait; how many there were
         self._in_flight: list[Array] = []
 
     def _own(self, owner: object, free: Callable[[], None]) -> None:
@@ -41,13 +37,13 @@ class Memory:
 
     def free_collected(self) -> None:
         while self._collected:
+            self.is_busy = True
             self._collected.popleft()()
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
-        pointer = self.device.allocate(max(1, math.prod(shape) * dtype.itemsize))
-        owner = _Owner()
-        self._own(owner, partial(self.device.free, pointer))
-        return DeviceArray(pointer, shape, dtype, owner)
+    def allocate(self, size: int) -> Block:
+        block = Block(self.device.allocate(max(1, size)))
+        self._own(block, partial(self.device.free, block.pointer))
+        return block
 
     def pinned(self, size: int) -> np.ndarray:
         """Page-locked bytes, which the GPU copies about three times as fast and without blocking the host."""
@@ -64,12 +60,22 @@ class Memory:
             array = np.ascontiguousarray(array)
             source = array.ctypes.data
             self._in_flight.append(array)
-        if array.nbytes:
-            self.device.copy(target, source, array.nbytes)
+        self.copy(target, source, array.nbytes)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        if size:
+            self.is_busy = True
+            self.device.copy(target, source, size)
+
+    def zero(self, pointer: int, size: int) -> None:
+        self.is_busy = True
+        self.device.zero(pointer, size)
 
     def synchronise(self) -> None:
-        self.device.synchronise()
-        self._in_flight.clear()
+        if self.is_busy:
+            self.device.synchronise()
+            self.is_busy, self.waits = False, self.waits + 1
+            self._in_flight.clear()
 
     def close(self) -> None:
         self._closed = True

@@ -8,16 +8,18 @@ from pathlib import Path
 import onnxruntime
 
 from tbsg_runtime.backends.cpu import ERRORS_ONLY, failure
-from tbsg_runtime.backends.cuda_device import CudaDevice
+from tbsg_runtime.backends.cuda_device import USE_CUDA_12, CudaDevice
 from tbsg_runtime.base.errors import TbsgError, describe
 from tbsg_runtime.core.arrays import DeviceArray
 
 PROVIDER = "CUDAExecutionProvider"
-REMEDY = "It needs CUDA and cuDNN: pip install 'onnxruntime-gpu[cuda,cudnn]'"
+REMEDY = (
+    f"It needs cuBLAS and cuDNN: pip install 'onnxruntime-gpu[cuda,cudnn]'. With a driver older than 580, {USE_CUDA_12}"
+)
 
 
-def cuda_session(path: Path, device: CudaDevice | None) -> onnxruntime.InferenceSession:
-    """With a device, the session captures CUDA graphs on its stream. With none, it is an ordinary one."""
+def cuda_session(path: Path, device: CudaDevice) -> onnxruntime.InferenceSession:
+    """It captures CUDA graphs on the device's stream."""
     if PROVIDER not in onnxruntime.get_available_providers():
         raise TbsgError("This onnxruntime has no CUDA provider. Uninstall it, then: pip install onnxruntime-gpu")
     options = onnxruntime.SessionOptions()
@@ -27,7 +29,8 @@ def cuda_session(path: Path, device: CudaDevice | None) -> onnxruntime.Inference
     # Keeps weights out of the arena, which would round each session's memory up.
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
     settings = {
-        **({"enable_cuda_graph": "1", "user_compute_stream": str(device.stream)} if device else {}),
+        "enable_cuda_graph": "1",
+        "user_compute_stream": str(device.stream),
         "use_tf32": "0",
         "cudnn_conv_algo_search": "HEURISTIC",
         "arena_extend_strategy": "kSameAsRequested",

@@ -9,15 +9,27 @@ import numpy as np
 from tbsg_runtime.base.errors import TbsgError
 
 
-@dataclass(frozen=True, eq=False)
-class DeviceArray:
-    """A C-contiguous array in GPU memory. `owner` keeps that memory alive."""
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Block:
+    """GPU memory, which lives as long as this or its `owner`. A backend may move it."""
 
     pointer: int
+    owner: object = None
+
+
+@dataclass(eq=False, slots=True)
+class DeviceArray:
+    """A C-contiguous array in GPU memory."""
+
+    block: Block
     shape: tuple[int, ...]
     dtype: np.dtype
-    owner: object
+    offset: int = 0
     producer: int | None = None  # the caller's stream, which must finish before the array is read
+
+    @property
+    def pointer(self) -> int:
+        return self.block.pointer + self.offset
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -35,19 +47,21 @@ class DeviceArray:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __getitem__(self, rows: slice) -> "DeviceArray":
-        first, last, _ = rows.indices(len(self))
-        pointer = self.pointer + first * self.row_bytes if first else self.pointer
-        return DeviceArray(pointer, (last - first, *self.shape[1:]), self.dtype, self.owner, self.producer)
+        first, last, _ = rows.indices(self.shape[0])
+        offset = self.offset + first * self.row_bytes if first else self.offset
+        return DeviceArray(self.block, (last - first, *self.shape[1:]), self.dtype, offset, self.producer)
 
 
 Array = np.ndarray | DeviceArray
-LEGACY_STREAM = 1
+EVERY_STREAM = -1  # for an array that names none, as torch's never do
 
 
 def as_array(value: Any, dtype: type, name: object) -> Array:
     """Take numbers from the user. Host arrays are converted and checked; GPU arrays are used where they lie."""
     if isinstance(value, DeviceArray):
         return value
+    if getattr(value, "requires_grad", False):  # Torch lends out no tensor that has a gradient.
+        value = value.detach()
     if hasattr(value, "__cuda_array_interface__"):
         return _borrow(value, np.dtype(dtype), name)
     try:
@@ -56,8 +70,9 @@ def as_array(value: Any, dtype: type, name: object) -> Array:
         raise TbsgError(f"{name} must be an array of numbers.") from error
     if array.dtype.kind not in "fiu":
         raise TbsgError(f"{name} must hold real numbers, not {array.dtype}.")
-    with np.errstate(over="ignore"):
-        array = np.ascontiguousarray(array, dtype)
+    if not (array.dtype == dtype and array.ndim and array.flags.c_contiguous):
+        with np.errstate(over="ignore"):
+            array = np.ascontiguousarray(array, dtype)
     if not all_finite(array):
         row = np.argwhere(~np.isfinite(array))[0, 0]
         raise TbsgError(f"{name} has NaN, infinity or a value too large for {array.dtype} in row {row}.")
@@ -79,7 +94,8 @@ def _borrow(value: Any, dtype: np.dtype, name: object) -> DeviceArray:
     strides = interface.get("strides") or packed
     if any(size > 1 and found != wanted for size, found, wanted in zip(shape, strides, packed, strict=True)):
         raise TbsgError(f"{name} is on the GPU but not C-contiguous. Make a contiguous copy there first.")
-    return DeviceArray(int(interface["data"][0]), shape, dtype, value, interface.get("stream") or LEGACY_STREAM)
+    block = Block(int(interface["data"][0]), value)
+    return DeviceArray(block, shape, dtype, producer=interface.get("stream") or EVERY_STREAM)
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:

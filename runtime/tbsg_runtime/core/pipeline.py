@@ -55,7 +55,7 @@ class Pipeline:
         self, spec: ModelSpec, backend: Backend, tokeniser: Tokeniser, phrases: clip_source.Phrases | None = None
     ) -> None:
         self.spec, self.engine, self.tokeniser, self.phrases = spec, backend, tokeniser, phrases
-        self._label_table = lru_cache(maxsize=8)(lambda labels: self._embed([label_text(name) for name in labels]))
+        self._label_table = lru_cache(maxsize=8)(self._embed_labels)
         self._closed = False
 
     def encode(
@@ -183,16 +183,23 @@ class Pipeline:
         ((_, inputs),) = self.tokeniser.calls([sentence], self.engine.limit("text"))
         return self.engine.run("text", inputs)["embeddings"][:1]
 
+    def _embed_labels(self, labels: tuple[str, ...]) -> Array:
+        """A table that fits one call stays on the device."""
+        table = self._embed([label_text(name) for name in labels])
+        return self.engine.upload(table) if len(table) <= self.engine.limit("scene")["labels"] else table
+
     def _clips(self, graph: SceneGraph, centres_s: np.ndarray, spec: GraphSpec) -> Clips:
-        return construct(graph, centres_s, spec)
+        return construct(graph, centres_s, spec, into=self.engine.staging("scene"))
 
     def _encode(self, rows: Array, graph: SceneGraph | None, parts: list[windows.Window]) -> list[dict[str, Array]]:
         engine, per_row = self.engine, {}
         self._lap("construction")
         if graph and self.spec.graph:
             # On a GPU these copies run while the constructor does.
-            features = {name: engine.upload(graph.features[name]) for name in self.spec.graph.features}
-        per_row["rows"] = engine.upload(rows)
+            features = {name: engine.place("scene", name, getattr(graph, name)) for name in self.spec.graph.features}
+        per_row["rows"] = engine.place("video", "rows", rows)
+        positions: Array = np.arange(1, parts[0].last + 1, dtype=np.float32)
+        positions = engine.place("video", "positions", positions) if len(parts) == 1 else positions
         self._lap("transfer")
         if graph and self.spec.graph:
             clips = self._clips(graph, self.spec.rows.time.centres_s(len(rows)), self.spec.graph)
@@ -204,8 +211,10 @@ class Pipeline:
         tensors = []
         for window in parts:
             count = window.last - window.first
-            inputs = {name: array[window.first : window.last] for name, array in per_row.items()}
-            inputs["positions"] = np.arange(1, count + 1, dtype=np.float32)
+            inputs = per_row | {"positions": positions}
+            if len(parts) > 1:
+                inputs = {name: array[window.first : window.last] for name, array in per_row.items()}
+                inputs["positions"] = positions[:count]
             padded = -(-count // self.spec.row_multiple) * self.spec.row_multiple
             tensors.append(engine.run("video", {name: engine.pad(array, padded) for name, array in inputs.items()}))
         self._lap("localiser")
