@@ -193,7 +193,7 @@ def test_searching_while_indexing(bundle, data, tmp_path, monkeypatch):
 
 
 def test_an_open_library_shortlists_as_a_new_one_after_each_change(bundle, data, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("tbsg_runtime.library.catalogue.ROWS_AT_ONCE", 3)
+    monkeypatch.setattr("tbsg_runtime.library.catalogue.FEATURE_ROWS_PER_BLOCK", 200)
     monkeypatch.setattr("tbsg_runtime.library.store.Store.tidy", lambda _: None)  # as in the middle of a long run
     changes = [
         lambda: None,

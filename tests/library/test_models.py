@@ -123,7 +123,6 @@ def test_a_tensor_named_units_is_rebuilt_from_the_stored_ones(zero_shot):
         np.save("features/a.npy", rows)
         library.index("features")
         catalogue = library.catalogue()
-        catalogue._layout = records.Layout({"units": rows.shape[1]}, ["units"])
         for window, tensors in zip(catalogue.windows, catalogue.tensors(range(len(catalogue.ids))), strict=True):
             own = rows[window.first : window.last].astype(float)
             np.testing.assert_allclose(tensors["units"][: len(own)] * np.hypot.reduce(own, 1)[:, None], own, atol=1e-5)

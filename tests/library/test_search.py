@@ -6,14 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tbsg import Library, Retriever, TbsgError
 from tbsg.data.sample import sample
+from tbsg_runtime.core.arrays import unit_rows
 from tbsg_runtime.core.decoding import iou
+from tbsg_runtime.library import catalogue, row_codes
+from tbsg_runtime.library.keys import Keys
 from tbsg_runtime.library.search import Request
-from tbsg_runtime.library.shortlist import Vectors, window_codes
 from tbsg_runtime.results.occurrences import distinct
 from tests.helpers import once, write_sample
 
@@ -102,8 +104,8 @@ def test_every_backend_indexes_for_the_cpu(bundle, data, tmp_path, backend):
 def test_batches_and_threads_change_no_answer(libraries):
     requests = [Request(sentence, top_k, least) for sentence in SENTENCES for top_k, least in ((3, 0), (40, 0.2))]
     with Library(libraries("fast"), backend="cpu") as library, ThreadPoolExecutor(4) as pool:
-        alone = [library.search(*request) for request in requests]
-        assert library.answer(requests) == alone == list(pool.map(lambda each: library.search(*each), requests))
+        alone = [library.search(*request[:3]) for request in requests]
+        assert library.answer(requests) == alone == list(pool.map(lambda each: library.search(*each[:3]), requests))
     assert [len(hits) for hits in alone[::2]] == [3] * 3 and all(hit.score >= 0.2 for hit in alone[1])
 
 
@@ -136,11 +138,45 @@ def test_the_scan_gives_the_scores_of_exact_arithmetic_whatever_the_padding(wind
     probe, stored, expected = 100 * rng.standard_normal(width) / width**0.5, [], []
     for points, padding, alike in windows:
         keys = np.resize(rng.standard_normal((1 if alike else points, width)) / 100, (points, width))
-        stored.append(window_codes(np.pad(keys, ((0, padding), (0, 0)))))
+        stored.append(np.pad(keys, ((0, padding), (0, 0))))
         expected.append(np.log(np.exp(keys @ probe).mean()))
-    codes, scales = map(np.concatenate, zip(*stored, strict=True))
-    found = Vectors(codes, scales, np.cumsum([0, *(len(each) for _, each in stored)]), np.empty(0)).scores(probe)
-    np.testing.assert_allclose(found, expected, atol=0.05)
+    np.testing.assert_allclose(Keys.of(stored).scores(probe), expected, atol=0.05)
+
+
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=4), st.integers(1, 800), st.integers(0, 2**32 - 1))
+@settings(deadline=None, max_examples=25)
+def test_row_codes_give_the_matches_of_exact_arithmetic_however_uneven_the_columns(lengths, width, seed):
+    rng = np.random.default_rng(seed)
+    sizes = np.where(np.arange(width) == 0, 20, 1)
+    windows = [unit_rows(sizes * rng.standard_normal((count, width)).cumsum(0)) for count in lengths]
+    windows.append(np.zeros((3, width)))
+    probe, hubs = unit_rows(sizes * rng.standard_normal(width)), [rng.random(len(each)) for each in windows]
+    codes = row_codes.RowCodes.of(list(map(row_codes.encode, windows, hubs)), width)
+    matches, peaks = codes.matches(row_codes.Probe.of(probe))
+    expected = [rows @ probe - hub for rows, hub in zip(windows, hubs, strict=True)]
+    assert np.sqrt(np.mean((matches[: codes.borders[-1]] - np.concatenate(expected)) ** 2)) < 0.03
+    np.testing.assert_allclose(peaks, list(map(np.max, expected)), atol=0.1)
+
+
+def test_the_shortlist_of_rows_keeps_the_top_ten_as_the_library_changes(zero_shot, tmp_path, monkeypatch):
+    monkeypatch.setattr(catalogue, "FEATURE_ROWS_PER_BLOCK", 500)
+    rng, sentence = np.random.default_rng(0), "a giraffe eats a leaf"
+
+    def add(name):
+        (tmp_path / name).mkdir()
+        for index in range(20):
+            rows = rng.standard_normal(768) / 22 + rng.standard_normal((rng.integers(20, 500), 768)) / 100
+            start = rng.integers(len(rows))
+            rows[start : start + rng.integers(1, 20)] += rng.uniform(0.1, 0.4) * wanted
+            np.save(tmp_path / name / f"{index}.npy", rows)
+        library.index(tmp_path / name)
+
+    with Library(tmp_path / "library", "zero-shot", create=True) as library:
+        wanted = unit_rows(np.subtract(*library.retriever.embed([sentence, "person holding the box."])))
+        for change in (lambda: add("a"), lambda: add("b"), lambda: library.forget(tmp_path / "a")):
+            change()
+            found, expected = (library.search(sentence, shortlist=size) for size in (None, 1000))
+            assert sum(any(x.video == y.video and iou(*x[1:3], *y[1:3]) > 0.5 for x in found) for y in expected) >= 9
 
 
 @pytest.mark.parametrize(

@@ -1,27 +1,29 @@
-"""One version of a library: its list of videos and its shortlist vectors in memory, and the rest read on demand."""
+"""One version of a library: its list of videos and what the shortlist scans in memory, and the rest read on demand."""
 
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tbsg_runtime.base.threads import spread
 from tbsg_runtime.bundles.bundle import Bundle
-from tbsg_runtime.core.arrays import unit_rows
 from tbsg_runtime.core.windows import Window
 from tbsg_runtime.io.features import FeatureFile
-from tbsg_runtime.library.records import HUB, ROWS_PER_PIECE, UNITS, Entry, Footage, Layout, StoreError, column
-from tbsg_runtime.library.shortlist import Vectors, quantise, window_codes
+from tbsg_runtime.library.keys import Keys
+from tbsg_runtime.library.records import CODES, ROWS_PER_PIECE, UNITS, Entry, Footage, Layout, StoreError, column
 from tbsg_runtime.scene.graph import SceneGraph
 
 if TYPE_CHECKING:
+    from tbsg_runtime.library.row_codes import RowCodes
     from tbsg_runtime.library.store import Store
 
-ROWS_AT_ONCE = 256
+FEATURE_ROWS_PER_BLOCK = 1 << 15
 REMOTE_REFRESH_S = 1.0  # Asking an object store for news takes longer than a search.
 Value = TypeVar("Value")
 
@@ -36,13 +38,13 @@ class Pieces:
         for content, _, row_id in sorted(zip(listed["content"], listed["piece"], listed["_rowid"], strict=True)):
             self._row_ids.setdefault(content, []).append(row_id)
 
-    def read(self, wanted: Sequence[tuple[str, slice]]) -> list[bytes]:
+    def read(self, wanted: Sequence[tuple[str, slice]]) -> list[list[Any]]:
         """Runs of pieces, each of one content, in one call."""
         if any(content not in self._row_ids for content, _ in wanted):
             raise StoreError(f"The library {self._store.location} could not be read: part of a video is missing.")
         runs = [self._row_ids[content][pieces] for content, pieces in wanted]
         found = iter(self._store.take(self._table, [row_id for run in runs for row_id in run], ["data"]))
-        return [b"".join([next(found)["data"] for _ in run]) for run in runs]
+        return [[next(found)["data"] for _ in run] for run in runs]
 
 
 class Archive:
@@ -61,13 +63,17 @@ class Archive:
 
     def rows(self, wanted: Sequence[tuple[Footage, int, int]]) -> list[np.ndarray]:
         """For each content, its rows from a first up to a last, as float32."""
+        import numkong
+
         assert self._store.about.rows
         size, width = ROWS_PER_PIECE, self._store.about.rows.width
         runs = self._rows.read([(each.content, slice(first // size, -(-last // size))) for each, first, last in wanted])
-        return [
-            np.frombuffer(data, each.row_type).reshape(-1, width)[first % size :][: last - first].astype(np.float32)
-            for data, (each, first, last) in zip(runs, wanted, strict=True)
-        ]
+        found = [np.empty((last - first, width), np.float32) for _, first, last in wanted]
+        for rows, pieces, (each, first, _) in zip(found, runs, wanted, strict=True):
+            for at, piece in zip(range(-(first % size), len(rows), size), pieces, strict=True):
+                values = np.frombuffer(piece, each.row_type).reshape(-1, width)[max(0, -at) : len(rows) - at]
+                numkong.astype(values, "float32", out=rows[max(0, at) : at + size])  # NumPy takes ten times as long.
+        return found
 
     def features(self, entry: Entry) -> FeatureFile:
         """All of a video's rows, with its time base, duration, cuts and encoder."""
@@ -78,7 +84,15 @@ class Archive:
         """The graph that a video was indexed with, features included."""
         if not footage.has_graph:
             return None
-        return SceneGraph.from_bytes(*self._graphs.read([(footage.content, slice(None))]))
+        return SceneGraph.from_bytes(b"".join(*self._graphs.read([(footage.content, slice(None))])))
+
+
+class Block(NamedTuple):
+    """What the shortlist scans of a run of windows."""
+
+    rows: range
+    keys: dict[str, Keys]
+    codes: "RowCodes | None"
 
 
 class Catalogue:
@@ -87,7 +101,9 @@ class Catalogue:
     def __init__(self, store: "Store", videos: Any, bundle: Bundle, earlier: "Catalogue | None" = None) -> None:
         self._store, self.version, self.archive = store, videos.version, Archive(store)
         self._spec, self._layout = bundle.manifest.spec, Layout.of(bundle)
-        self._loaded: tuple[list[tuple[str, int]], list[Vectors]] = earlier._loaded if earlier else ([], [])
+        self._blocks: list[Block] = []
+        self._by_windows: dict[tuple[tuple[str, int], ...], Block] = earlier._by_windows if earlier else {}
+        self._loading = threading.Lock()
         self.known = {entry.id: entry for entry in store.entries(videos)}  # with those whose files are gone
         self._table = store.table(store.about.encoded)
         listed = store.select(self._table, ["content", "window", *Window._fields])
@@ -128,49 +144,60 @@ class Catalogue:
     def _name_counts(self) -> Counter[str]:
         return Counter(entry.name for entry in self.entries.values())
 
-    @property
-    def vectors(self) -> list[Vectors]:
-        """Of each tensor that is probed, in order of name. They are made on first use."""
-        keys, vectors = self._loaded
-        if keys is not self._keys:
-            kept = len(keys) if keys == self._keys[: len(keys)] else 0  # Most commits only add rows.
-            rows = range(kept, len(self._keys))
-            pieces = [self._read(rows[first : first + ROWS_AT_ONCE]) for first in range(0, len(rows), ROWS_AT_ONCE)]
-            vectors = list(map(Vectors.joined, zip(*[vectors] * bool(kept), *pieces, strict=True)))
-            self._loaded = (self._keys, vectors)
-        return vectors
+    def blocks(self, threads: int) -> list[Block]:
+        """They are read on first use. Most commits only add windows, and then only the last are read again."""
+        with self._loading:
+            if not self._blocks:
+                ends = np.cumsum([window.last - window.first for window in self.windows]) // FEATURE_ROWS_PER_BLOCK
+                borders = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), len(ends)]
+                runs = [(range(*each), tuple(self._keys[slice(*each)])) for each in pairwise(borders)]
+                kept = {windows: self._by_windows[windows] for _, windows in runs if windows in self._by_windows}
+                self._by_windows.clear()  # Those that are outdated go before their successors come.
+                new = [(rows, windows) for rows, windows in runs if windows not in kept]
+                kept |= spread(lambda run: (run[1], self._block(run[0])), new, threads)
+                self._by_windows, self._blocks = kept, [kept[windows]._replace(rows=rows) for rows, windows in runs]
+            return self._blocks
 
-    def _read(self, rows: Sequence[int]) -> list[Vectors]:
-        probed = self._layout.probed
-        taken = self.tensors(rows, [*probed, HUB] if UNITS in probed else probed)
+    def _block(self, rows: range) -> Block:
+        names, codes = [name for name in self._layout.probed if name != UNITS], None
+        tensors = self._stored(rows, names) if names else []
+        if UNITS in self._layout.probed:
+            from tbsg_runtime.library.row_codes import RowCodes  # Numba takes a third of a second to load.
 
-        def tensor(name: str) -> Vectors:
-            codes, scales = zip(
-                *((quantise if name == UNITS else window_codes)(each[name]) for each in taken), strict=True
-            )
-            hubs = np.concatenate([each[HUB][:, 0] for each in taken]) if name == UNITS else np.empty(0, np.float32)
-            return Vectors(np.concatenate(codes), np.concatenate(scales), np.cumsum([0, *map(len, scales)]), hubs)
+            records = self._take(rows, column(CODES))
+            codes = RowCodes.of([memoryview(each[column(CODES)]) for each in records], self._layout.widths[UNITS])
+        return Block(rows, {name: Keys.of([each[name] for each in tensors]) for name in names}, codes)
 
-        return list(map(tensor, self._layout.probed))
+    def _take(self, rows: Sequence[int], *columns: str) -> list[dict[str, Any]]:
+        return self._store.take(self._table, [self._row_ids[row] for row in rows], columns)
 
-    def tensors(self, rows: Sequence[int], names: Sequence[str] = ()) -> list[dict[str, np.ndarray]]:
-        """What the video graph gave for each window: the tensors named, or all."""
-        widths = self._layout.widths
-        found: list[dict[str, np.ndarray]] = [{} for _ in rows]
-        if stored := [name for name in names or widths if name != UNITS]:
-            records = self._store.take(self._table, [self._row_ids[row] for row in rows], list(map(column, stored)))
-            for tensors, record in zip(found, records, strict=True):
-                tensors |= {x: np.frombuffer(record[column(x)], "<f4").reshape(-1, widths[x]) for x in stored}
-        if UNITS in (names or widths):
-            wanted = [(self.footage(row), self.windows[row].first, self.windows[row].last) for row in rows]
-            for tensors, values in zip(found, self.archive.rows(wanted), strict=True):
-                padding = -len(values) % self._spec.row_multiple
-                tensors[UNITS] = np.pad(unit_rows(values[:, self._spec.rows.shared_columns]), ((0, padding), (0, 0)))
+    def _stored(self, rows: Sequence[int], names: Sequence[str]) -> list[dict[str, np.ndarray]]:
+        return [
+            {name: np.frombuffer(record[column(name)], "<f4").reshape(-1, self._layout.widths[name]) for name in names}
+            for record in self._take(rows, *map(column, names))
+        ]
+
+    def units(self, rows: Sequence[int], parts: Sequence[slice]) -> list[np.ndarray]:
+        """The encoder's columns at unit length, in a part of each window."""
+        spans = [range(self.windows[row].first, self.windows[row].last)[x] for row, x in zip(rows, parts, strict=True)]
+        wanted = [(self.footage(row), span.start, span.stop) for row, span in zip(rows, spans, strict=True)]
+        found = [np.ascontiguousarray(each[:, self._spec.rows.shared_columns]) for each in self.archive.rows(wanted)]
+        for each in found:
+            each *= 1 / np.maximum(np.sqrt(np.einsum("rc,rc->r", each, each)), 1e-12)[:, None]
+        return found
+
+    def tensors(self, rows: Sequence[int]) -> list[dict[str, np.ndarray]]:
+        """What the video graph gave for each window."""
+        found = self._stored(rows, [name for name in self._layout.widths if name != UNITS])
+        if UNITS in self._layout.widths:
+            for tensors, units in zip(found, self.units(rows, [slice(None)] * len(rows)), strict=True):
+                padding = -len(units) % self._spec.row_multiple
+                tensors[UNITS] = np.pad(units, ((0, padding), (0, 0))) if padding else units
         return found
 
     def shown_graph(self, row: int) -> SceneGraph | None:
         """Of a video's first window: the graph that the model was given or derived, without its features."""
-        stored = self._store.take(self._table, [self._row_ids[row]], ["graph"])[0]["graph"]
+        stored = self._take([row], "graph")[0]["graph"]
         return SceneGraph.from_bytes(stored.to_pybytes()) if stored else None
 
 

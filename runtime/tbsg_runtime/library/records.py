@@ -20,7 +20,8 @@ from tbsg_runtime.scene.graph import SceneGraph
 
 UNITS = "units"  # An output of the video graph with this name is the unit-length shared columns, and is not stored.
 HUB = "hub"  # The output that is taken from their products with a probe.
-ROWS_PER_PIECE = 64
+CODES = "codes"  # What is stored in their place, for the shortlist: see `row_codes`.
+ROWS_PER_PIECE = 32
 GRAPH_PIECE_BYTES = 16 << 20
 HALF_RANGE = (1e-3, 6e4)  # Rows whose largest value lies outside it would vanish or overflow in float16.
 Record = dict[str, Any]
@@ -118,11 +119,20 @@ class Layout:
 
     @property
     def stored(self) -> list[str]:
-        return [name for name in self.widths if name != UNITS]
+        return [name for name in self.widths if name != UNITS] + [CODES] * (UNITS in self.probed)
 
 
 def column(tensor: str) -> str:
     return f"tensor_{tensor}"
+
+
+def _stored(tensors: dict[str, np.ndarray]) -> dict[str, bytes]:
+    stored = {name: x.astype("<f4", copy=False).tobytes() for name, x in tensors.items() if name != UNITS}
+    if UNITS in tensors:
+        from tbsg_runtime.library import row_codes  # Numba takes a third of a second to load.
+
+        stored[CODES] = row_codes.encode(tensors[UNITS], tensors[HUB][:, 0])
+    return stored
 
 
 def window_records(content: str, video: EncodedVideo) -> list[Record]:
@@ -132,7 +142,7 @@ def window_records(content: str, video: EncodedVideo) -> list[Record]:
             "window": index,
             **window._asdict(),
             "graph": video.graph.to_bytes() if video.graph and not index else None,
-            **{column(name): x.astype("<f4", copy=False).tobytes() for name, x in tensors.items() if name != UNITS},
+            **{column(name): data for name, data in _stored(tensors).items()},
         }
         for index, (window, tensors) in enumerate(zip(video.windows, video.pipeline.on_host(video), strict=True))
     ]

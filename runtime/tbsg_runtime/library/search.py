@@ -3,19 +3,25 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from tbsg_runtime.backends.cpu import default_threads
+from tbsg_runtime.base.threads import spread
+from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core import ranking
 from tbsg_runtime.core.encoded import EncodedVideo, Moment
 from tbsg_runtime.core.pipeline import Pipeline, Stopwatch
 from tbsg_runtime.library.catalogue import Catalogue
-from tbsg_runtime.library.shortlist import nearest
-from tbsg_runtime.results.occurrences import READINGS, is_new
+from tbsg_runtime.library.shortlist import Size, shortlist
+from tbsg_runtime.results.occurrences import is_new
 
+READINGS = 3  # spans to ask for, for each occurrence wanted
 MOMENTS_PER_WINDOW = 10  # of a model that ranks each window alone, before those of the same occurrence are dropped
-STRETCHES_AT_ONCE = 40  # bounds the memory that a long shortlist takes
+RIVAL_MARGIN = 0.2  # of a promise: the training-free model seldom prefers a window that is further behind
+STRETCHES_AT_ONCE = 64  # bounds the memory that a long shortlist takes
 CONTEXT_S = 10.0  # A moment is judged by this much on either side, or by half its length if that is more.
 
 
@@ -36,9 +42,15 @@ class Request(NamedTuple):
     shortlist: int | None = None  # windows to localise in
     among: frozenset[str] | None = None  # the ids of the only videos to search
 
-    def windows(self, total: int) -> int:
-        """The more windows there are, the closer together the best of them score: 24 up to 1,000, and 30 at 10,000."""
-        return self.shortlist or max(2 * self.top_k, 6 + round(6 * math.log10(max(total, 1000))))
+    def size(self, total: int, by_rows_alone: bool) -> Size:
+        """The more windows there are, the closer together the best of them score: 24 up to 1,000, and 30 at 10,000.
+
+        Where only the rows' match counts, the shortlist can tell how many are close.
+        """
+        most = self.shortlist or max(2 * self.top_k, 6 + round(6 * math.log10(max(total, 1000))))
+        if by_rows_alone and not self.shortlist:
+            return Size(most + most // 2, max(self.top_k, 5), RIVAL_MARGIN)
+        return Size(most, most)
 
 
 def stored_videos(pipeline: Pipeline, catalogue: Catalogue, stretches: Sequence[range]) -> list[EncodedVideo]:
@@ -51,15 +63,15 @@ def stored_videos(pipeline: Pipeline, catalogue: Catalogue, stretches: Sequence[
     return videos
 
 
-def search(pipeline: Pipeline, catalogue: Catalogue, request: Request, clock: Stopwatch) -> list[Hit]:
+def search(pipeline: Retriever, catalogue: Catalogue, request: Request, clock: Stopwatch) -> list[Hit]:
     """A model that decodes spans is given more of a video until each hit lies well inside what it has seen."""
     embedding = pipeline.embed([request.query])
     clock.lap("text")
     allowed = catalogue.rows_of(request.among)
     if not len(allowed):
         return []
-    probes = [probe for _, probe in sorted(pipeline.probe(embedding[0]).items())]
-    rows = set(nearest(catalogue.vectors, probes, request.windows(len(allowed)), allowed))
+    size = request.size(len(allowed), pipeline.spec.takes_any_time)
+    rows = set(shortlist(catalogue, pipeline.probe(embedding[0]), size, allowed, _threads(pipeline)))
     clock.lap("shortlist")
     found: dict[range, list[Moment]] = {}
     while True:
@@ -75,6 +87,10 @@ def search(pipeline: Pipeline, catalogue: Catalogue, request: Request, clock: St
         rows |= wanted
 
 
+def _threads(pipeline: Retriever) -> int:
+    return pipeline.threads or default_threads()
+
+
 def _joined(catalogue: Catalogue, rows: Iterable[int]) -> list[range]:
     stretches: list[range] = []
     for row in sorted(rows):
@@ -84,7 +100,7 @@ def _joined(catalogue: Catalogue, rows: Iterable[int]) -> list[range]:
 
 
 def _localise(
-    pipeline: Pipeline,
+    pipeline: Retriever,
     catalogue: Catalogue,
     stretches: list[range],
     embedding: np.ndarray,
@@ -93,10 +109,15 @@ def _localise(
 ) -> dict[range, list[Moment]]:
     videos = stored_videos(pipeline, catalogue, stretches)
     clock.lap("read")
-    outputs = [pipeline.candidates(video, embedding) for video in videos]
+    windows, tensors = [x for video in videos for x in video.windows], [x for video in videos for x in video.tensors]
+    candidates = iter(pipeline.candidates(replace(videos[0], windows=windows, tensors=tensors), embedding))
+    outputs = [[next(candidates) for _ in stretch] for stretch in stretches]
     clock.lap("localiser")
-    count = READINGS * request.top_k if pipeline.spec.spans else MOMENTS_PER_WINDOW
-    answers = ranking.rank(pipeline.spec, videos, outputs, count)
+    if pipeline.spec.spans:
+        count, pairs = READINGS * request.top_k, list(zip(videos, outputs, strict=True))
+        answers = spread(lambda x: ranking.rank(pipeline.spec, [x[0]], [x[1]], count)[0], pairs, _threads(pipeline))
+    else:
+        answers = ranking.rank(pipeline.spec, videos, outputs, MOMENTS_PER_WINDOW)
     clock.lap("decoding")
     return {stretch: moments for stretch, (moments,) in zip(stretches, answers, strict=True)}
 

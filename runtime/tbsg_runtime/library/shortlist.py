@@ -1,60 +1,105 @@
-"""The vector search: every point's keys in 8 bits, scanned in full with a sentence's probe.
+"""Which windows are worth localising in, by what a model lets a library probe: its keys, its rows, or both.
 
-Points are not pooled: a moment can rest on one, and means of even two lose a sixth of zero-shot's top ten.
+Rows go through three sieves. Every window's best row is estimated from the codes in memory. The best windows are
+judged by how long they keep their match up. Then the best of those are judged again, from the rows on disk.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-TINY = np.finfo(float).tiny
+from tbsg_runtime.base.threads import spread
+from tbsg_runtime.library.catalogue import Block, Catalogue
+from tbsg_runtime.library.records import UNITS
+
+JUDGED, RESCORED = 8, 2  # windows in the second sieve and in the third, for each that is wanted
+DOUBT = 0.25  # how far the codes may understate a promise
+NEAR_PEAK = 0.5  # The rows between a window's first and last that come this close to its best are rescored.
+MOST_MATCH = 7.0  # where a match levels off
+DOUBLINGS, DOUBLING_BONUS, PADDING_MATCH = 4, 0.14, -2.0
 
 
-def quantise(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """vectors [count, width] -> flat codes, and a scale for each vector"""
-    scales = np.abs(vectors).max(axis=1).astype(np.float32) / 127
-    return (vectors / np.maximum(scales, 1e-30)[:, None]).round().astype(np.int8).ravel(), scales
+class Size(NamedTuple):
+    most: int
+    sure: int  # So many are always kept,
+    margin: float = np.inf  # and then those that come within this of the last of them.
+
+    def best(self, scores: np.ndarray) -> np.ndarray:
+        """Their places, best first."""
+        near = np.argpartition(-scores, self.most)[: self.most] if self.most < len(scores) else np.arange(len(scores))
+        near = near[np.argsort(-scores[near], kind="stable")]
+        return near[scores[near] >= scores[near[: self.sure][-1]] - self.margin]
+
+    def widened(self, factor: int, doubt: float) -> "Size":
+        return Size(factor * self.most, self.sure, self.margin + doubt)
 
 
-def window_codes(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same for one tensor of a window, less its padding of zeros. One that is alike at every point is kept once."""
-    real = keys[keys.any(axis=1)] if keys.any() else keys
-    return quantise(real[:1] if (real == real[0]).all() else real)
+def shortlist(
+    catalogue: Catalogue, probes: Mapping[str, np.ndarray], size: Size, allowed: np.ndarray, threads: int
+) -> list[int]:
+    """Of the `allowed` windows, which are in order, those whose scores have the highest sum."""
+    if size.sure >= len(allowed):
+        return allowed.tolist()
+    blocks = [x for x in catalogue.blocks(threads) if np.ptp(allowed.searchsorted([x.rows.start, x.rows.stop]))]
+    by_keys = np.zeros(len(catalogue.ids))
+
+    def scan(block: Block) -> None:
+        by_keys[block.rows.start : block.rows.stop] = sum(x.scores(probes[name]) for name, x in block.keys.items())
+
+    if set(probes) - {UNITS}:
+        spread(scan, blocks, threads)
+    if UNITS not in probes:
+        return allowed[size.best(by_keys[allowed])].tolist()
+    peaks, estimates = (scanned := _Scan(catalogue, blocks, probes[UNITS], threads)).peaks, scanned.estimates
+    rows = allowed[size.widened(JUDGED, np.inf).best(peaks[allowed] + by_keys[allowed])]
+    rows = rows[size.widened(RESCORED, DOUBT).best(promise(list(map(estimates, rows.tolist()))) + by_keys[rows])]
+    return rows[size.best(promise(scanned.rescored(rows.tolist())) + by_keys[rows])].tolist()
 
 
-@dataclass(frozen=True)
-class Vectors:
-    """One tensor of all the windows, end to end."""
-
-    codes: np.ndarray
-    scales: np.ndarray
-    borders: np.ndarray  # [windows + 1], into `scales`
-    hubs: np.ndarray  # what to take from each point's product; empty unless the keys are a video's rows
-
-    @classmethod
-    def joined(cls, pieces: Sequence["Vectors"]) -> "Vectors":
-        counts = np.concatenate([[0], *(np.diff(piece.borders) for piece in pieces)])
-        codes, scales, hubs = (
-            np.concatenate([getattr(x, name) for x in pieces]) for name in ("codes", "scales", "hubs")
-        )
-        return cls(codes, scales, counts.cumsum(), hubs)
-
-    def scores(self, probe: np.ndarray) -> np.ndarray:
-        """For each window, the log of the mean over its points of exp(key · probe); or, of rows, the best match."""
-        import numkong
-
-        code, scale = quantise(probe[None])
-        products = np.asarray(numkong.cdist(self.codes.reshape(-1, len(code)), code[None], "dot"))[:, 0]
-        products *= self.scales * scale
-        if len(self.hubs):
-            return np.maximum.reduceat(products - self.hubs, self.borders[:-1])
-        products -= (peak := products.max())
-        means = np.add.reduceat(np.exp(products, out=products), self.borders[:-1]) / np.diff(self.borders)
-        return peak + np.log(means + TINY)
+def promise(matches: Sequence[np.ndarray]) -> np.ndarray:
+    """For each window, about the match of its best moment: halfway from a run's mean to its peak, and more if long."""
+    padded = np.full((len(matches), max(2**DOUBLINGS, *map(len, matches))), PADDING_MATCH, np.float32)
+    for target, match in zip(padded, matches, strict=True):
+        target[: len(match)] = match
+    means = peaks = MOST_MATCH * np.tanh(padded / MOST_MATCH)
+    best = peaks.max(axis=1)
+    for doubling in range(DOUBLINGS):
+        early, late = np.s_[:, : -(2**doubling)], np.s_[:, 2**doubling :]
+        means, peaks = (means[early] + means[late]) / 2, np.maximum(peaks[early], peaks[late])
+        best = np.maximum(best, (means + peaks).max(axis=1) / 2 + DOUBLING_BONUS * (doubling + 1))
+    return best
 
 
-def nearest(tensors: Sequence[Vectors], probes: Sequence[np.ndarray], size: int, allowed: np.ndarray) -> list[int]:
-    """Those of the allowed windows whose scores have the highest sum."""
-    scores = np.sum([each.scores(probe) for each, probe in zip(tensors, probes, strict=True)], axis=0)[allowed]
-    return (allowed[np.argpartition(-scores, size)[:size]] if size < len(scores) else allowed).tolist()
+class _Scan:
+    """The match of one probe with every row of some blocks."""
+
+    def __init__(self, catalogue: Catalogue, blocks: Sequence[Block], probe: np.ndarray, threads: int) -> None:
+        from tbsg_runtime.library.row_codes import Probe  # Numba takes a third of a second to load.
+
+        self._catalogue, self._probe, coded = catalogue, probe, Probe.of(probe)
+        self._firsts, self._codes = [x.rows.start for x in blocks], [x.codes for x in blocks if x.codes]
+        self._matches, peaks = zip(*spread(lambda codes: codes.matches(coded), self._codes, threads), strict=True)
+        self.peaks = np.zeros(len(catalogue.ids), np.float32)
+        for first, each in zip(self._firsts, peaks, strict=True):
+            self.peaks[first : first + len(each)] = each
+
+    def _place(self, row: int) -> tuple[int, slice]:
+        block = bisect_right(self._firsts, row) - 1
+        borders, window = self._codes[block].borders, row - self._firsts[block]
+        return block, slice(borders[window], borders[window + 1])
+
+    def estimates(self, row: int) -> np.ndarray:
+        block, place = self._place(row)
+        return self._matches[block][place]
+
+    def rescored(self, rows: Sequence[int]) -> list[np.ndarray]:
+        matches = list(map(self.estimates, rows))
+        near = [np.flatnonzero(match >= match.max() - NEAR_PEAK) for match in matches]
+        parts = [slice(int(each[0]), int(each[-1]) + 1) for each in near]
+        for row, match, part, units in zip(rows, matches, parts, self._catalogue.units(rows, parts), strict=True):
+            block, place = self._place(row)
+            # einsum stays on this thread. A matrix product would wake BLAS's, which then spin on the model's cores.
+            match[part] = np.einsum("rc,c->r", units, self._probe) - self._codes[block].hubs[place][part]
+        return matches
