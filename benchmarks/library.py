@@ -90,7 +90,9 @@ def clients(location: Path, sentences: Sequence[str]) -> Figures:
             for count in (1, 32):
                 psutil.cpu_percent()
                 result = http.load(url, None, 4, Options(callers=count, sentences=tuple(sentences)))
-                figures[f"{count} at once"] = f"{result['requests_per_s']:.0f} a second, CPU {psutil.cpu_percent():.0f}%"
+                figures[f"{count} at once"] = (
+                    f"{result['requests_per_s']:.0f} a second, CPU {psutil.cpu_percent():.0f}%"
+                )
         finally:
             server.terminate()
     return figures

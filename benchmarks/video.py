@@ -1,119 +1,107 @@
-"""Measure the path from raw video: fidelity, extraction speed, and a one-hour video's time and memory.
+"""Time `index` of video files, beside the released commit and a plain PyAV and open_clip loop.
 
-    python benchmarks/video.py BUNDLE VIDEOS DATA
+    python benchmarks/video.py VIDEO_OR_FOLDER... --work DIR [--seconds 30]
 
-BUNDLE was trained on CLIP rows. VIDEOS is a folder of raw videos. DATA holds features/ and fold*.txt for some of
-them (see docs/accuracy.md). Run nothing else meanwhile.
+A single video is looped to `--seconds`. Opening the models is not timed. Run nothing else meanwhile.
 """
 
 import argparse
-import json
+import math
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import av
-import numpy as np
 import open_clip
 import torch
 
-from tbsg import Retriever
-from tbsg.data.annotations import read_annotations
 from tbsg_runtime.base.console import table
-from tbsg_runtime.core.arrays import unit_rows
-from tbsg_runtime.core.decoding import iou
-from tbsg_runtime.io.features import read_features
-from tbsg_runtime.io.video.kinds import is_video
+from tbsg_runtime.core.encoder import BUILT_IN
+from tbsg_runtime.io.video.frames import Frames
+
+ROOT, RELEASED = Path(__file__).parents[1], "2c6cae5"
+# Both commits run this. The first folder only warms the model.
+INDEX = """
+import sys, time, tbsg
+with tbsg.Library(sys.argv[1], "zero-shot", "cpu", create=True) as library:
+    for folder in sys.argv[2:]:
+        started = time.perf_counter(), time.process_time()
+        assert not library.index(folder).faults
+        print(time.perf_counter() - started[0], time.process_time() - started[1])
+"""
+Took = tuple[float, ...]  # seconds on the clock, and of CPU time
 
 
-def fidelity(retriever: Retriever, videos: list[Path], data: Path) -> list[list[str]]:
-    queries, cosines, same = read_annotations(sorted(data.glob("fold*.txt"))), [], []
-    for video in videos:
-        if sentences := [query.text for query in queries if query.video == video.stem]:
-            stored = read_features(data / f"features/{video.stem}.npz").rows
-            read = retriever.row_extractor()(video)
-            rows, duration_s = read.rows, read.duration_s
-            cosines.append(np.mean([a @ b for a, b in zip(unit_rows(stored), rows, strict=False)]))
-            encoded = retriever.encode(video), retriever.encode(stored, duration_s=duration_s)
-            raw, kept = (np.array(retriever.find_many(each, sentences, 1))[:, 0, :2].T for each in encoded)
-            same += (iou(*raw, *kept) >= 0.8).tolist()
-    return [
-        ["Mean cosine with the stored rows", f"{np.mean(cosines):.3f} (lowest video {min(cosines):.3f})"],
-        ["Same top moment (IoU 0.8) as from the stored rows", f"{sum(same)} of {len(same)} queries"],
-    ]
+def looped(source: Path, target: Path, turns: int, most: int | None = None) -> Path:
+    """A video's pictures over and over, copied without decoding: all its packets, or the first `most`."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(target), "w") as output, av.open(str(source)) as container:
+        copy = output.add_stream_from_template(stream := container.streams.video[0])
+        for turn in range(turns):
+            container.seek(0)
+            for packet in [each for each in container.demux(stream) if each.size][:most]:
+                assert packet.pts is not None and packet.dts is not None and stream.duration
+                packet.pts, packet.dts = (each + turn * stream.duration for each in (packet.pts, packet.dts))
+                packet.stream = copy
+                output.mux(packet)
+    return target
+
+
+def index(folders: list[Path], **environment: str) -> list[Took]:
+    with TemporaryDirectory() as scratch:
+        command = [sys.executable, "-c", INDEX, f"{scratch}/library", *map(str, folders)]
+        lines = subprocess.check_output(command, cwd=scratch, env=os.environ | environment, text=True).splitlines()
+    return [tuple(map(float, line.split())) for line in lines[1:]]
+
+
+def released(folders: list[Path], work: Path) -> list[Took]:
+    if not (source := work / "released").is_dir():
+        subprocess.run(["git", "archive", RELEASED, "-o", work / "released.tar"], cwd=ROOT, check=True)
+        shutil.unpack_archive(work / "released.tar", source)
+    return index(folders, PYTHONPATH=str(source), TBSG_CACHE=str(work / "released-cache"))
 
 
 @torch.inference_mode()
-def extraction(retriever: Retriever, videos: list[Path]) -> list[list[str]]:
-    name, tag = retriever.image_encoder.encoder.name.split("/")
-    model, _, preprocess = open_clip.create_model_and_transforms(name, pretrained=tag)
-    model.eval()
-
-    def plain(video: Path) -> None:
-        with av.open(str(video)) as container:
-            rows: list[torch.Tensor] = []
-            for frame in container.decode(video=0):
-                if (frame.time or 0) >= len(rows):
-                    rows.append(model.encode_image(preprocess(frame.to_image())[None]))
-
-    seconds = []
-    for extract in (plain, retriever.row_extractor()):
-        extract(videos[0])
-        started = time.perf_counter()
-        for video in videos:
-            extract(video)
-        seconds.append(time.perf_counter() - started)
-    detail = f"{seconds[1]:.1f} s against {seconds[0]:.1f} s: {seconds[0] / seconds[1]:.1f} times as fast"
-    return [[f"Rows of {len(videos)} videos, beside a plain PyAV and open_clip loop", detail]]
-
-
-def looped(source: Path, target: Path, duration_s: float) -> None:
-    """A video's pictures over and over, copied without decoding."""
-    with av.open(str(target), "w") as output:
-        with av.open(str(source)) as container:
-            stream = container.streams.video[0]
-            copy, length = output.add_stream_from_template(stream), stream.duration or 0
-            turns = int(np.ceil(duration_s / float(length * (stream.time_base or 0))))
-        for turn in range(turns):
-            with av.open(str(source)) as container:
-                for packet in container.demux(video=0):
-                    if packet.dts is not None and packet.pts is not None:
-                        packet.pts, packet.dts, packet.stream = (
-                            packet.pts + turn * length,
-                            packet.dts + turn * length,
-                            copy,
-                        )
-                        output.mux(packet)
-
-
-def long_video(bundle: Path, source: Path, minutes: int) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        looped(source, video := Path(folder) / "long.mp4", 60 * minutes)
-        # A child's peak memory counts its parent's at the fork, so a small process in between starts the command.
-        peak = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True)\n"
-        peak += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-        command = [sys.executable, "-m", "tbsg", "find", str(bundle), str(video), "person opens the door"]
-        started = time.perf_counter()
-        kilobytes = json.loads(subprocess.check_output([sys.executable, "-c", peak, *command]))
-    return [
-        f"`tbsg find` in a {minutes}-minute video",
-        f"{time.perf_counter() - started:.0f} s, {kilobytes / 1e6:.2f} GB",
-    ]
+def plain(folders: list[Path]) -> list[Took]:
+    model, _, preprocess = open_clip.create_model_and_transforms(*BUILT_IN["siglip2"].name.split("/"))
+    model, took = model.eval(), list[Took]()
+    for folder in folders:
+        started = time.perf_counter(), time.process_time()
+        for video in folder.iterdir():
+            with av.open(str(video)) as container:
+                rows: list[torch.Tensor] = []
+                for frame in container.decode(video=0):
+                    if (frame.time or 0) >= len(rows):
+                        rows.append(model.encode_image(preprocess(frame.to_image())[None]))
+        took.append((time.perf_counter() - started[0], time.process_time() - started[1]))
+    return took[1:]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("bundle", "videos", "data"):
-        parser.add_argument(name, type=Path)
+    parser.add_argument("videos", nargs="+", type=Path)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--seconds", type=float, default=30)
     options = parser.parse_args()
-    videos = sorted(filter(is_video, options.videos.iterdir()))
-    with Retriever(options.bundle, "cpu") as retriever:
-        rows = fidelity(retriever, videos, options.data) + extraction(retriever, videos)
-    rows += [long_video(options.bundle, videos[0], minutes) for minutes in (6, 60)]
-    print(table([f"on {os.cpu_count()} cores", "measured"], rows))
+    work, folders = options.work.resolve(), []
+    for path in options.videos:
+        if path.is_file():
+            turns = math.ceil(options.seconds / Frames(path).duration_s)
+            path = looped(path, work / "looped" / path.name / path.name, turns).parent
+        folders.append(path.resolve())
+    warm = looped(next(folders[0].iterdir()), work / "warm" / "warm.mp4", 1, most=10).parent
+    columns = index([warm, *folders]), released([warm, *folders], work), plain([warm, *folders])
+    rows = []
+    for folder, *took in zip(folders, *columns, strict=True):
+        video_s = sum(Frames(video).duration_s for video in folder.iterdir())
+        cells = [f"{1e3 * wall_s / video_s:.0f} ({cpu_s / wall_s:.2f})" for wall_s, cpu_s in took]
+        rows.append([folder.name, *cells, *(f"{each[0] / took[0][0]:.2f}" for each in took[1:])])
+    header = ["ms a second of video (cores busy)", "tbsg", "Released, with CLIP", "Plain loop"]
+    print(table([*header, "Times the released speed", "Times the loop's"], rows))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ def serve_bench(
     sweep: Annotated[bool, Option("--sweep", help="Also vary video length, queries and callers.")] = False,
     threads: Annotated[int | None, Option(min=1, max=1024, help="For the CPU backend. [default: all cores]")] = None,
     features: Annotated[list[Path] | None, Option(metavar="FILE", help="Your own video. Repeatable.")] = None,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Time a video file, from decoding to moments.")] = None,
     graph: Annotated[list[Path] | None, Option(metavar="FILE", help="One for each --features.")] = None,
     query: Annotated[list[str] | None, Option(metavar="SENTENCE", help="Your own query. Repeatable.")] = None,
     url: Annotated[str | None, Option(help="Load a running `tbsg serve` instead, with --callers clients.")] = None,
@@ -46,6 +47,18 @@ def serve_bench(
 
     own = (tuple(features or ()), tuple(graph or ()), tuple(query or ()))
     options = Options(runs, duration, queries, callers, rate, sweep, threads, *own)
+    if video:
+        from tbsg_runtime.bench import video as from_video
+
+        only_runs = Options(runs, threads=threads, sentences=options.sentences)
+        if options != only_runs or url or baseline or plot or p99_limit is not None:
+            raise TbsgError(
+                "--video takes only a bundle, --backend, --precision, --threads, --query, --runs and --json."
+            )
+        with TimingRetriever(bundle or newest_bundle(), backend, precision, threads) as retriever:
+            result = from_video.measure(retriever, video, runs, options.sentences)
+        print(json.dumps(result) if as_json else from_video.text(result))
+        return
     if url:
         with needing("server", "--url"):
             from tbsg_runtime.bench import http

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,11 @@ from pydantic import ValidationError
 from tbsg.extraction.makers import make, prepare
 from tbsg.extraction.places import find_videos, origin, places
 from tbsg.extraction.settings import MadeFrom, Settings
+from tbsg_runtime.backends.cpu import default_threads
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError, explain, is_full_disk, naming
+from tbsg_runtime.base.threads import as_finished
+from tbsg_runtime.encoders.image import files_at_once
 from tbsg_runtime.io.features import read_features, write_features
 from tbsg_runtime.io.folders import is_there
 from tbsg_runtime.io.identity import made_from
@@ -108,6 +111,19 @@ def _on_ray(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
         ray.shutdown()
 
 
+def _size(job: Job) -> int:
+    with suppress(OSError):  # The job will report it.
+        return job.video.stat().st_size
+    return 0
+
+
+def _here(jobs: Sequence[Job], settings: Settings) -> AbstractContextManager[Iterator[Outcome]]:
+    """PyTorch's models fill the cores by themselves."""
+    if settings.backbone == "vgg" or settings.graph == "detector":
+        return nullcontext(progress(map(extract_one, jobs), "Extracting", len(jobs)))
+    return as_finished(extract_one, jobs, list(map(_size, jobs)), "Extracting", files_at_once(default_threads()))
+
+
 def extract(
     paths: Sequence[Path], out: Path, settings: Settings, overwrite: bool = False, ray: str | None = None
 ) -> list[Outcome]:
@@ -121,9 +137,11 @@ def extract(
         prepare(settings)
     for folder in {job.features.parent for job in jobs}:
         remove_leftovers(folder)
-    outcomes = []
-    for outcome in progress(_on_ray(jobs, ray) if ray else map(extract_one, jobs), "Extracting", len(jobs)):
-        if outcome.reason:
-            log.error("%s", outcome.reason)
-        outcomes.append(outcome)
-    return outcomes
+    outcomes = {}
+    running = nullcontext(progress(_on_ray(jobs, ray), "Extracting", len(jobs))) if ray else _here(jobs, settings)
+    with running as finished:
+        for outcome in finished:
+            if outcome.reason:
+                log.error("%s", outcome.reason)
+            outcomes[outcome.video] = outcome
+    return [outcomes[job.video] for job in jobs]

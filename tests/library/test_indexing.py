@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -12,6 +13,9 @@ import pytest
 from tbsg import Library, Retriever, TbsgError
 from tbsg_export.assemble import export
 from tbsg_export.source import Source
+from tbsg_runtime.base import console
+from tbsg_runtime.encoders import unfinished
+from tbsg_runtime.encoders.image import ImageEncoder
 from tbsg_runtime.library import encoding
 from tests.helpers import write_sample
 from tests.videos import write_scenes
@@ -157,6 +161,60 @@ def test_videos_and_their_extracted_features_give_one_library(tbsg, zero_shot, b
         assert raw.videos == list(map(str, paths)) and everything(raw) == everything(fed)
     status, _, err = tbsg("index", bundle, "videos", "--library", "synthetic")
     assert status == 1 and err.count("knows nothing of real videos") == 1
+
+
+def test_videos_that_are_read_side_by_side_each_get_their_own_rows(zero_shot, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(console, "QUIET_S", 0)
+    (folder := tmp_path / "videos").mkdir()
+    paths = [write_scenes(folder / f"{seed}.mp4", seconds, seed) for seed, seconds in enumerate((14, 3, 5, 1))]
+    shutil.copy(paths[0], folder / "0 copy.mp4")
+    (folder / "broken.mp4").write_bytes(paths[0].read_bytes()[:500])
+    read, rows = [], ImageEncoder.rows
+    monkeypatch.setattr(ImageEncoder, "rows", lambda *given: read.append(given[1]) or rows(*given))
+    with Library("library", "zero-shot", threads=4, create=True) as library, caplog.at_level("INFO", "tbsg"):
+        assert str(library.index(folder)) == "5 added, 0 changed, 0 removed, 0 unchanged, 1 failed"
+        assert len(read) == 5 and any("Reading 6 videos" in line and " left" in line for line in caplog.messages)
+        with Retriever("zero-shot", threads=1) as alone:
+            for path in paths:
+                np.testing.assert_array_equal(library.features(path).rows, alone.read(path).rows)
+
+
+def test_a_video_that_was_interrupted_goes_on_from_there(zero_shot, tmp_path, monkeypatch):
+    monkeypatch.setattr(unfinished, "KEEP_EVERY_S", 0)
+    (folder := tmp_path / "videos").mkdir()
+    path, embed, seen = write_scenes(folder / "long.mp4", 60), ImageEncoder._embed, []
+
+    def counting(self, squares):
+        if len(seen) >= most:
+            raise KeyboardInterrupt
+        seen.extend(squares)
+        return embed(self, squares)
+
+    with Library("library", "zero-shot", threads=1, create=True) as library:
+        expected, most = library.retriever.read(path), 20
+        monkeypatch.setattr(ImageEncoder, "_embed", counting)
+        with pytest.raises(KeyboardInterrupt):
+            library.index(folder)
+        assert not library.videos
+        seen, most = [], 30
+        library.index(folder)
+        found = library.features(path)
+    assert len(seen) < 15 and found.cuts_s == expected.cuts_s and len(found.cuts_s) > 25
+    np.testing.assert_allclose(found.rows, expected.rows, atol=0.02)
+    assert not list(Path(os.environ["TBSG_CACHE"]).glob("unfinished/*.npz"))
+
+
+def test_serve_bench_breaks_a_video_down(tbsg, zero_shot, tmp_path):
+    path = write_scenes(tmp_path / "a.mp4")
+    status, out, _ = tbsg("serve-bench", "zero-shot", "--video", path, "--runs", 2, "--json")
+    stages_s = (result := json.loads(out))["stages_s"]
+    assert status == 0 and (result["video"]["rows"], result["video"]["pictures"]) == (12, 6)
+    assert list(stages_s) == ["rows", "decoding", "image_encoder", "video_graph", "query"]
+    in_turn_s = stages_s["rows"] + stages_s["video_graph"] + stages_s["query"]
+    assert result["times_real_time"] == pytest.approx(12 / in_turn_s, rel=0.01)
+    assert "faster than real time" in tbsg("serve-bench", "zero-shot", "--video", path, "--runs", 1)[1]
+    status, _, err = tbsg("serve-bench", "zero-shot", "--video", path, "--sweep")
+    assert status == 1 and "--video takes only" in err
 
 
 def test_durations_keep_moments_inside(tbsg, zero_shot, tmp_path):

@@ -4,7 +4,9 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from contextvars import ContextVar
+from datetime import timedelta
 from functools import cache
 from typing import Any, TypeVar
 
@@ -24,25 +26,42 @@ def _console() -> Any:
     return Console(stderr=True)
 
 
-def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
-    """Iterate with a bar on a terminal; elsewhere, log a line whenever the work has been quiet for a while."""
-    total = len(items) if isinstance(items, Sized) else total
+@contextmanager
+def meter(description: str, total: float | None, counted: bool = True) -> Iterator[Callable[[float], None]]:
+    """Tell it how much is done. It shows a bar on a terminal; elsewhere, it logs a line once in a while."""
     if tell := watcher.get():
-        for done, item in enumerate(items):
-            tell(min(1.0, done / total) if total else 0.0)
-            yield item
-        return
-    if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
-        from rich.progress import track
+        yield lambda done: tell(min(1.0, done / total) if total else 0.0)
+    elif sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+        from rich.markup import escape
+        from rich.progress import Progress
 
-        yield from track(items, description, total or None, console=_console(), transient=True)
-        return
-    last = time.monotonic()
-    for done, item in enumerate(items):
-        if time.monotonic() - last > QUIET_S:
-            log.info("%s: %d%s", description, done, f" of {total}" if total else "")
-            last = time.monotonic()
-        yield item
+        with Progress(console=_console(), transient=True, speed_estimate_period=600) as bar:
+            task = bar.add_task(escape(description), total=total or None)
+            yield lambda done: bar.update(task, completed=done)
+    else:
+        started = last = time.monotonic()
+
+        def note(done: float) -> None:
+            nonlocal last
+            if (now := time.monotonic()) - last > QUIET_S:
+                last = now
+                log.info("%s: %s", description, _state(done, total, counted, now - started))
+
+        yield note
+
+
+def _state(done: float, total: float | None, counted: bool, took_s: float) -> str:
+    if not total:
+        return f"{done:.0f}"
+    left = f", about {timedelta(seconds=round(took_s * (total / done - 1)))} left" if 0 < done < total else ""
+    return (f"{done} of {total}" if counted else f"{done / total:.0%}") + left
+
+
+def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    with meter(description, len(items) if isinstance(items, Sized) else total) as tell:
+        for done, item in enumerate(items):
+            tell(done)
+            yield item
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

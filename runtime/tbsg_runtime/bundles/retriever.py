@@ -1,5 +1,6 @@
 """The public way to serve a bundle."""
 
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tbsg_runtime.backends.base import Precision
+from tbsg_runtime.backends.cpu import default_threads
 from tbsg_runtime.backends.selection import BackendName, choices, forms, open_backend
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import DamagedBundleError, TbsgError
@@ -73,7 +75,7 @@ class Retriever(Pipeline):
     ) -> None:
         if threads is not None and threads < 1:
             raise TbsgError(f"threads must be 1 or more, not {threads}.")
-        self.threads, failure = threads, None
+        self.threads, self._loading, failure = threads, threading.Lock(), None
         for each, name, chosen in _attempts(resolve(bundle, backbone), backend, precision):
             if failure:
                 log.warning("Skipping %s %s: %s", *failure)
@@ -132,6 +134,11 @@ class Retriever(Pipeline):
         return self.engine.precision
 
     @property
+    def cores(self) -> int:
+        """How many it may keep busy."""
+        return self.threads or default_threads()
+
+    @property
     def description(self) -> str:
         manifest = self.bundle.manifest
         if manifest.spec.origin == "training-free":
@@ -155,9 +162,14 @@ class Retriever(Pipeline):
             graph = self.graph_extractor()(Path(features))
         return super().encode(features, graph, duration_s=duration_s)
 
-    @cached_property
+    @property
     def image_encoder(self) -> ImageEncoder:
         """It is loaded, and proves itself, when first asked for."""
+        with self._loading:
+            return self._image_encoder
+
+    @cached_property
+    def _image_encoder(self) -> ImageEncoder:
         if not (self.spec.rows.encoder and "image" in self.bundle.graphs):
             raise TbsgError(f"This model takes {self.spec.rows.backbone} rows, so its bundle has no image encoder.")
         encoder = ImageEncoder(self.engine, self.spec.rows.encoder, self._call)

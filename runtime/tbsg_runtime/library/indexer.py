@@ -1,15 +1,19 @@
 """Bring a library up to date with files, encoding only what is new or has changed."""
 
 import os
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError, explain
+from tbsg_runtime.base.threads import as_finished
 from tbsg_runtime.bundles.retriever import Retriever
+from tbsg_runtime.encoders.image import files_at_once
+from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.folders import is_there
 from tbsg_runtime.io.video.frames import Frames
 from tbsg_runtime.library.catalogue import Reader
@@ -44,6 +48,10 @@ class Indexer:
         self._gone: dict[str, list[Entry]] = defaultdict(list)  # by content, to be found under another path
         self._changes: dict[str, Entry | None] = {}  # by id; None takes one out
         self._batch, self._wrote = Batch(), False
+        self._ready: dict[
+            str, FeatureFile
+        ] = {}  # by content: rows that were read from a video, and wait for their turn
+        self._reading: dict[str, threading.Lock] = {}  # by content, so that copies are read once
 
     def under(self, folder: Path) -> list[Entry]:
         return [entry for entry in self.known.values() if _is_under(entry.source, folder)]
@@ -52,17 +60,47 @@ class Indexer:
         """The sources are all that the folder holds. Videos that have left it are kept, but no longer searched."""
         by_id = {self.store.video_id(source.video): source for source in sources}
         gone = self._sort_out(by_id, folder)
+        sizes = {id: size for id, source in by_id.items() if (size := self._bytes_to_decode(id, source))}
         try:
-            for id, source in progress(by_id.items(), "Indexing"):
+            for id in progress([id for id in by_id if id not in sizes], "Indexing"):
                 if self._batch.is_due:
                     self._commit()
-                self._update(id, source)
+                self._update(id, by_id[id])
+            self._commit()
+            self._update_videos([(id, by_id[id]) for id in sizes], list(sizes.values()))
             for entry in gone:
                 if entry.id in self.known and _is_under(entry.source, folder):
                     self._take_out(entry, keep=not purge)
         finally:
             self._commit()
         return self._finish()
+
+    def _bytes_to_decode(self, id: str, source: Source) -> int:
+        """Of a video that may need the image encoder, and no detector."""
+        if source.is_raw and not source.fault and self.retriever.spec.rows.reads_video:
+            with suppress(OSError):
+                if (source.graph or not needs_graph(self.retriever)) and not self._is_current(id, source):
+                    return source.video.stat().st_size
+        return 0
+
+    def _update_videos(self, videos: Sequence[tuple[str, Source]], sizes: Sequence[int]) -> None:
+        """Several are read at once, and each is committed as it ends."""
+        task, threads = f"Reading {len(videos):,} video{'s' * (len(videos) > 1)}", files_at_once(self.retriever.cores)
+        with as_finished(lambda each: (each[0], self._read_video(each[1])), videos, sizes, task, threads) as finished:
+            for id, source in finished:
+                self._update(id, source)
+                if self._batch.data or self._batch.is_due:
+                    self._commit()
+
+    def _read_video(self, source: Source) -> Source:
+        """On another thread. The source comes back with its fault, if it has one."""
+        try:
+            with self._reading.setdefault(content := self._content(source), threading.Lock()):
+                if content not in self._ready and not self._with_rows(content):
+                    self._ready[content] = self.retriever.read(source.video, source.duration_s)
+        except (TbsgError, OSError) as error:
+            return replace(source, fault=TbsgError(explain(error)))
+        return source
 
     def forget(self, entries: Iterable[Entry]) -> Outcome:
         for entry in entries:
@@ -147,23 +185,33 @@ class Indexer:
         except OSError:
             return not is_there(entry.source)
 
+    def _is_current(self, id: str, source: Source) -> bool:
+        earlier, step_s = self.known.get(id), self._step_s if source.is_raw else None
+        if not (earlier and earlier.footage.row_count and earlier.stamp == source.stamp()):
+            return False
+        return step_s is None or earlier.footage.time.same_step(step_s)
+
+    def _content(self, source: Source) -> str:
+        has_own_step = source.is_raw and self._step_s and self.retriever.spec.takes_any_time
+        return source.content(self.checksums) + f" {self._step_s}" * bool(has_own_step)
+
+    def _with_rows(self, content: str) -> Footage | None:
+        return footage if (footage := self._footage.get(content)) and footage.row_count else None
+
     def _entry(self, id: str, source: Source, earlier: Entry | None) -> Entry:
         """A file that was moved, copied or only touched keeps what the library has for its content."""
         if source.fault:
             raise source.fault
         stamp = source.stamp()
-        step_s = self._step_s if source.is_raw else None
-        is_current = earlier and earlier.stamp == stamp and earlier.footage.row_count
-        if earlier and is_current and (step_s is None or earlier.footage.time.same_step(step_s)):
+        if earlier and self._is_current(id, source):
             entry = earlier._replace(name=source.identity.name, present=True)
         else:
-            content, sha256, video_stamp = source.content(self.checksums), source.identity.sha256, None
-            if step_s and self.retriever.spec.takes_any_time:
-                content += f" {step_s}"
+            content, sha256, video_stamp = self._content(source), source.identity.sha256, None
             if source.is_raw or (sha256 and source.is_paired):
                 sha256, video_stamp = self.checksums.stamped(source.video)
-            if not ((footage := self._footage.get(content)) and footage.row_count):
+            if not (footage := self._with_rows(content)):
                 footage = self._footage[content] = self._encode(source, content)
+            self._ready.pop(content, None)
             if source.is_paired and not sha256:
                 _check_length(source, footage)
             paths = str(source.video), str(source.files[0])
@@ -177,12 +225,14 @@ class Indexer:
 
     def _encode(self, source: Source, content: str) -> Footage:
         retriever, graph = self.retriever, SceneGraph.load(source.graph) if source.graph else None
-        if source.is_raw:  # This takes long, and a kill meanwhile should lose nothing else.
+        ready = self._ready.get(content)
+        if source.is_raw and not ready:  # This takes long, and a kill meanwhile should lose nothing else.
             self._commit()
             if needs_graph(retriever) and not graph:
                 retriever.row_extractor()  # A model that cannot read video says so before the slow work.
                 graph = retriever.graph_extractor()(source.video)
-        features = retriever.read(source.files if len(source.files) > 1 else source.files[0], source.duration_s)
+        files = source.files if len(source.files) > 1 else source.files[0]
+        features = ready or retriever.read(files, source.duration_s)
         footage = Footage.of(content, features, bool(graph))
         try:
             self._batch.add(self.store.about.encoded, encode(retriever, content, features, graph))

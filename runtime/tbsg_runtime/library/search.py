@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbsg_runtime.backends.cpu import default_threads
 from tbsg_runtime.base.threads import spread
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core import ranking
@@ -71,7 +70,7 @@ def search(pipeline: Retriever, catalogue: Catalogue, request: Request, clock: S
     if not len(allowed):
         return []
     size = request.size(len(allowed), pipeline.spec.takes_any_time)
-    rows = set(shortlist(catalogue, pipeline.probe(embedding[0]), size, allowed, _threads(pipeline)))
+    rows = set(shortlist(catalogue, pipeline.probe(embedding[0]), size, allowed, pipeline.cores))
     clock.lap("shortlist")
     found: dict[range, list[Moment]] = {}
     while True:
@@ -85,10 +84,6 @@ def search(pipeline: Retriever, catalogue: Catalogue, request: Request, clock: S
         if wanted <= rows:
             return [Hit(catalogue.entries[catalogue.ids[stretch.start]].video, *moment) for stretch, moment in best]
         rows |= wanted
-
-
-def _threads(pipeline: Retriever) -> int:
-    return pipeline.threads or default_threads()
 
 
 def _joined(catalogue: Catalogue, rows: Iterable[int]) -> list[range]:
@@ -115,7 +110,7 @@ def _localise(
     clock.lap("localiser")
     if pipeline.spec.spans:
         count, pairs = READINGS * request.top_k, list(zip(videos, outputs, strict=True))
-        answers = spread(lambda x: ranking.rank(pipeline.spec, [x[0]], [x[1]], count)[0], pairs, _threads(pipeline))
+        answers = spread(lambda x: ranking.rank(pipeline.spec, [x[0]], [x[1]], count)[0], pairs, pipeline.cores)
     else:
         answers = ranking.rank(pipeline.spec, videos, outputs, MOMENTS_PER_WINDOW)
     clock.lap("decoding")

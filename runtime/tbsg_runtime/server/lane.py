@@ -1,4 +1,4 @@
-"""A bounded queue in front of one worker thread, which takes all that is waiting as one batch."""
+"""A bounded queue in front of worker threads, each of which takes what is waiting as one batch."""
 
 import asyncio
 from collections import deque
@@ -17,20 +17,24 @@ def busy() -> HTTPException:
 
 
 class Lane(Generic[Item, Result]):
-    """A lone request starts at once: batches form only from those that arrive while the worker is busy."""
+    """A lone request starts at once: batches form only from those that arrive while the workers are busy."""
 
-    def __init__(self, work: Callable[[list[Item]], list[Result]], capacity: int, batch: int = 1) -> None:
-        self._work, self._capacity, self._batch = work, capacity, batch
+    def __init__(
+        self, work: Callable[[list[Item]], list[Result]], capacity: int, batch: int = 1, workers: int = 1
+    ) -> None:
+        self._work, self._capacity, self._batch, self._workers = work, capacity, batch, workers
         self.waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="tbsg-lane")
-        self._draining: asyncio.Task[None] | None = None
+        self._threads = ThreadPoolExecutor(workers, thread_name_prefix="tbsg-lane")
+        self._draining: set[asyncio.Task[None]] = set()
 
     def submit(self, item: Item) -> "asyncio.Future[Result]":
         if len(self.waiting) >= self._capacity:
             raise busy()
         loop = asyncio.get_running_loop()
         self.waiting.append((item, future := loop.create_future()))
-        self._draining = self._draining or loop.create_task(self._drain())
+        self._draining = {task for task in self._draining if not task.done()}
+        if len(self._draining) < self._workers:
+            self._draining.add(loop.create_task(self._drain()))
         return future
 
     async def _drain(self) -> None:
@@ -38,7 +42,7 @@ class Lane(Generic[Item, Result]):
             items, futures = zip(
                 *(self.waiting.popleft() for _ in range(min(self._batch, len(self.waiting)))), strict=True
             )
-            done = asyncio.get_running_loop().run_in_executor(self._thread, self._work, list(items))
+            done = asyncio.get_running_loop().run_in_executor(self._threads, self._work, list(items))
             await asyncio.wait([done])
             for index, future in enumerate(futures):
                 if future.cancelled():
@@ -47,13 +51,11 @@ class Lane(Generic[Item, Result]):
                     future.set_exception(error)
                 else:
                     future.set_result(done.result()[index])
-        self._draining = None
 
     async def finish(self) -> None:
         """Do all that was accepted, then stop."""
-        if self._draining:
-            await self._draining
-        self._thread.shutdown()
+        await asyncio.gather(*self._draining)
+        self._threads.shutdown()
 
 
 def one_by_one(capacity: int) -> Lane[Callable[[], Any], Any]:

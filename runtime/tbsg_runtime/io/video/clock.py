@@ -1,9 +1,11 @@
 """The time of each packet of a video, as a player counts it. Indexing, seeking and clips all go by this."""
 
+import json
 import math
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -15,9 +17,11 @@ from av.format import Flags
 from av.stream import Stream
 
 from tbsg_runtime.base.console import progress
+from tbsg_runtime.io.storage import cache_folder, digest, write_bytes
 from tbsg_runtime.io.video.container import Damage, open_video, packets, picture_stream, sound_stream
 
 BREAK_S = 10.0  # In a broadcast stream, a longer gap in both picture and sound is a break in the stamps.
+KEPT_FROM_BYTES = 32 << 20  # A smaller file is soon read through again.
 ROUNDING_S = 0.002  # Matroska and WebM store times in whole milliseconds
 
 
@@ -57,7 +61,7 @@ class Clock:
         self._joins = None
         if self._can_jump or names == "flv":
             state = path.stat()
-            self._joins = _find_joins(path.absolute(), self._can_jump, state.st_size, state.st_mtime_ns)
+            self._joins = _kept_joins(path.absolute(), self._can_jump, state.st_size, state.st_mtime_ns)
         if self._joins:
             self.stated_s = self._joins.end_s - self.start_s
 
@@ -119,7 +123,20 @@ def seconds(packet: av.Packet, stamp: int) -> float:
 
 
 @lru_cache(maxsize=64)
-def _find_joins(path: Path, can_jump: bool, *_version: int) -> _Joins | None:
+def _kept_joins(path: Path, can_jump: bool, size: int, changed_ns: int) -> _Joins | None:
+    """Kept on disk too, so that a video that has been indexed plays at once."""
+    if size < KEPT_FROM_BYTES:
+        return _find_joins(path, can_jump)
+    kept = cache_folder() / "clocks" / f"{digest([str(path), size, changed_ns])}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return (record := json.loads(kept.read_bytes())) and _Joins(**record)
+    joins = _find_joins(path, can_jump)
+    with suppress(OSError):
+        write_bytes(kept, json.dumps(joins and asdict(joins)).encode())
+    return joins
+
+
+def _find_joins(path: Path, can_jump: bool) -> _Joins | None:
     """None if the stamps are unbroken."""
     rows: list[tuple[float, float, int, bool, float]] = []
     with open_video(path) as container:
