@@ -171,7 +171,7 @@ def test_videos_that_are_read_side_by_side_each_get_their_own_rows(zero_shot, tm
     (folder / "broken.mp4").write_bytes(paths[0].read_bytes()[:500])
     read, rows = [], ImageEncoder.rows
     monkeypatch.setattr(ImageEncoder, "rows", lambda *given: read.append(given[1]) or rows(*given))
-    with Library("library", "zero-shot", threads=4, create=True) as library, caplog.at_level("INFO", "tbsg"):
+    with Library(tmp_path / "library", "zero-shot", threads=4, create=True) as library, caplog.at_level("INFO", "tbsg"):
         assert str(library.index(folder)) == "5 added, 0 changed, 0 removed, 0 unchanged, 1 failed"
         assert len(read) == 5 and any("Reading 6 videos" in line and " left" in line for line in caplog.messages)
         with Retriever("zero-shot", threads=1) as alone:
@@ -190,7 +190,7 @@ def test_a_video_that_was_interrupted_goes_on_from_there(zero_shot, tmp_path, mo
         seen.extend(squares)
         return embed(self, squares)
 
-    with Library("library", "zero-shot", threads=1, create=True) as library:
+    with Library(tmp_path / "library", "zero-shot", threads=1, create=True) as library:
         expected, most = library.retriever.read(path), 20
         monkeypatch.setattr(ImageEncoder, "_embed", counting)
         with pytest.raises(KeyboardInterrupt):
