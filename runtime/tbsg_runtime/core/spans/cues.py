@@ -8,22 +8,16 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+from tbsg_runtime.base.compiling import compiled
 
 CUES = (
     *("mean", "peak", "spread"),  # the match inside
     *("length", "long", "short", "instant", "at edge", "whole"),
     *("cuts at ends", "cuts inside", "change at ends", "change inside", "motion"),
     *("above scene", "steadily above scene"),
-    *(
-        "near peak",
-        "fairly near peak",
-        "loosely near peak",
-        "plateau",
-        "peak's shot",
-    ),  # IoU with the run around its best row
+    # Its IoU with each run around its best row.
+    *("near peak", "fairly near peak", "loosely near peak", "plateau", "peak's shot"),
     *("ragged ends", "stray ends", "above flanks", "above like flanks", "flanks above scene", "unlike flanks"),
     *("strong spread", "strong long", "strong above flanks", "strong above like flanks", "strong change inside"),
 )

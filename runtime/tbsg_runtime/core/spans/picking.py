@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tbsg_runtime.core.spans.cues import Spans, compiled
+from tbsg_runtime.base.compiling import compiled
+from tbsg_runtime.core.spans.cues import Spans
 
 VOTERS, CHOICES = 96, 24  # the best spans near an occurrence, and those of them that can stand for it
 FAINTEST = 7.0  # a span whose logit is this far below the best nearby has no vote
