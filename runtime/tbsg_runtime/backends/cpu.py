@@ -58,7 +58,9 @@ class CpuBackend(Backend):
             self._sessions = dict(zip(at_once, pool.map(self._load, at_once), strict=True))
 
     def _load(self, graph: str) -> onnxruntime.InferenceSession:
-        return cpu_session(self._bundle.graph_file(graph, self.precision, on_cpu=True), self.precision, self.threads)
+        # Batches of pictures run side by side instead, so that none waits for a core that is decoding.
+        threads = 1 if graph == "image" else self.threads
+        return cpu_session(self._bundle.graph_file(graph, self.precision, on_cpu=True), self.precision, threads)
 
     @property
     def identity(self) -> str:

@@ -72,7 +72,8 @@ class ImageEncoder:
             rows, cuts_s = self._whole(frames, time, resume)
         else:
             batches = frames.batches(time, partial(centre_square, side=encoder.side), self._size, "Reading")
-            rows, cuts_s = np.concatenate(list(ahead(self, batches, self._threads)), dtype=np.float16), frames.cuts_s
+            rows = np.concatenate(list(ahead(self, batches, self._threads)), dtype=np.float16)
+            cuts_s = frames.cuts_s or ()
         return FeatureFile(
             path, rows.astype(np.float32), time, frames.duration_s, encoder.name, cuts_s, encoder=encoder
         )

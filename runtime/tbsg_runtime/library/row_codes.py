@@ -139,9 +139,11 @@ class RowCodes(NamedTuple):
         return _matches(self, probe)
 
 
-@intrinsic
-def _ones(_: Any, word: Any) -> Any:
+def _count_ones(_: Any, word: Any) -> Any:
     return word(word), lambda _context, builder, _signature, values: builder.ctpop(values[0])
+
+
+_ones: Any = intrinsic(_count_ones)  # Numba has no bit count of its own.
 
 
 @compiled
