@@ -16,8 +16,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import av
-import open_clip
-import torch
 
 from tbsg_runtime.base.console import table
 from tbsg_runtime.core.encoder import BUILT_IN
@@ -65,8 +63,11 @@ def released(folders: list[Path], work: Path) -> list[Took]:
     return index(folders, PYTHONPATH=str(source), TBSG_CACHE=str(work / "released-cache"))
 
 
-@torch.inference_mode()
 def plain(folders: list[Path]) -> list[Took]:
+    import open_clip
+    import torch
+
+    torch.set_grad_enabled(False)
     model, _, preprocess = open_clip.create_model_and_transforms(*BUILT_IN["siglip2"].name.split("/"))
     model, took = model.eval(), list[Took]()
     for folder in folders:
