@@ -14,7 +14,7 @@ from tbsg.data.survey import DataFiles
 from tbsg.evaluation.baselines import BASELINES_FILE
 from tbsg.model.layers import ConvNeXtBlock
 from tbsg.model.network import Graphs
-from tbsg.model.paper.pyramid import FusionNode
+from tbsg.model.paper.pyramid import FusionNode, PyramidLocaliser
 from tbsg.training.run import WEIGHTS, save_weights
 from tbsg_calibration.int8 import LayerReport, quantise
 from tbsg_export import encoders, parity, precision_report
@@ -112,9 +112,12 @@ def _variants(
     for block in folded.model.modules():
         if isinstance(block, ConvNeXtBlock | FusionNode):
             block.fold()
-    variants, layers = dict.fromkeys(precisions, folded), list[LayerReport]()
+    unrolled = Graphs(copy.deepcopy(folded.model), folded.text)  # INT8 is for CPUs, whose Conv is quicker.
+    if isinstance(unrolled.model.localiser, PyramidLocaliser):
+        unrolled.model.localiser.unroll()
+    variants, layers = dict.fromkeys(precisions, unrolled), list[LayerReport]()
     if "fp16" in precisions:
-        variants["fp16"] = Graphs(copy.deepcopy(folded.model), folded.text).to_half()
+        variants["fp16"] = Graphs(copy.deepcopy(unrolled.model), folded.text).to_half()
     if "int8" in precisions and source.model.spec.origin != "training-free":  # which has no data to be calibrated on
         log.info("Calibrating INT8 on %s.", "the run's data" if calibration else "the generated workload")
         variants["int8"], layers = quantise(folded, source.serve, source.sample(calibration))

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from tbsg.config import Config
+from tbsg.devices import has_gpu
 from tbsg.encoders.text_towers import WordVectors
 from tbsg.model.backend import TorchBackend, as_tensor
 from tbsg.model.network import Graphs
@@ -43,8 +44,8 @@ def _graphs(retriever: Retriever) -> Graphs:
         config = Config.model_validate_json(path.read_bytes())
     if retriever.backend == "cpu":
         torch.set_num_threads(retriever.engine.threads)  # type: ignore[attr-defined]
-    elif not torch.cuda.is_available():
-        raise TbsgError("The baseline runs on the same device as the bundle, but this torch has no CUDA.")
+    elif not has_gpu():
+        raise TbsgError("The baseline runs on the same device as the bundle, but this torch cannot use it.")
     model = load_model(config, retriever.spec, bundle.file(WEIGHTS))
     return Graphs(model.to("cpu" if retriever.backend == "cpu" else "cuda"), WordVectors(torch.zeros(1, 1)))
 

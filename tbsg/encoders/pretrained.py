@@ -5,11 +5,12 @@ from contextlib import contextmanager
 
 import torch
 
+from tbsg.devices import has_gpu
 from tbsg_runtime.base.errors import TbsgError, describe
 
 
 def gpu_or_cpu() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if has_gpu() else "cpu")
 
 
 @contextmanager

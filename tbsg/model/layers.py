@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -61,6 +62,13 @@ def along_time(operation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return operation(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).reshape(len(x), -1, int(x.shape[-1]))
 
 
+class Taps(NamedTuple):
+    """The rows that a kernel covers from each row of one sequence."""
+
+    rows: Tensor  # [time, kernel]
+    real: Tensor  # [time, 1, kernel], 0 where the kernel lies over padding or past an end
+
+
 class ConvNorm(nn.Module):
     """Masked kernel-3 convolution, LayerNorm, ReLU."""
 
@@ -83,14 +91,29 @@ class ConvNeXtBlock(nn.Module):
         self.scale: Tensor | None = nn.Parameter(torch.full((width,), 1e-6))
         self.drop_path = drop_path
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        y = along_time(self.depthwise, x * mask)
+    def forward(self, x: Tensor, mask: Tensor, taps: Taps | None = None) -> Tensor:
+        y = along_time(self.depthwise, x * mask) if taps is None else self._gathered(x, taps)
         y = self.contract(F.gelu(self.expand(self.norm(y), mask)), mask)
         if self.scale is not None:
             y = y * self.scale
         if self.training and self.drop_path:
             y = y * F.dropout(y.new_ones(len(y), 1, 1), self.drop_path)
         return x + y
+
+    def _gathered(self, x: Tensor, taps: Taps) -> Tensor:
+        """The same convolution, with no Conv node: on a GPU, cuDNN compiles a plan for each of those in each bucket."""
+        width = self.depthwise.in_channels
+        products = F.embedding(taps.rows, x.reshape(-1, width)) * self.depthwise.weight.reshape(width, -1).T
+        return (taps.real @ products).reshape(1, -1, width) + self.depthwise.bias
+
+    @torch.no_grad()
+    def hide_bias(self) -> None:
+        """Let hidden units that are always on add the last bias, which saves a kernel. Eight keep the rows aligned."""
+        assert self.expand.bias is not None and self.contract.bias is not None
+        self.expand.weight = nn.Parameter(F.pad(self.expand.weight, (0, 8)))
+        self.expand.bias = nn.Parameter(F.pad(self.expand.bias, (0, 8), value=8))  # GELU leaves 8 as it is.
+        rows = F.pad(self.contract.bias[None] / 8, (0, 0, 0, 7))
+        self.contract.weight, self.contract.bias = nn.Parameter(torch.cat([self.contract.weight, rows])), None
 
     @torch.no_grad()
     def fold(self) -> None:

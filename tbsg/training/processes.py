@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as distributed
 
+from tbsg.devices import has_gpu
 from tbsg_runtime.base.errors import TbsgError
 
 Result = TypeVar("Result")
@@ -26,7 +27,7 @@ class Processes:
         return self.rank == 0
 
     def device(self, choice: str) -> torch.device:
-        if choice == "cpu" or (choice == "auto" and not torch.cuda.is_available()):
+        if choice == "cpu" or (choice == "auto" and not has_gpu()):
             return torch.device("cpu")
         if self.local_rank >= torch.cuda.device_count():
             raise TbsgError(f"Training needs GPU {self.local_rank}, but torch sees {torch.cuda.device_count()} GPUs.")
@@ -46,7 +47,7 @@ def joined() -> Iterator[Processes]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield Processes()
         return
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if has_gpu() else "gloo")
     try:
         yield Processes(distributed.get_rank(), distributed.get_world_size(), int(os.environ.get("LOCAL_RANK", "0")))
     finally:

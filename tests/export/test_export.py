@@ -74,9 +74,17 @@ def test_no_node_stands_in_the_way_of_a_cuda_graph_or_tensorrt(bundles, preset):
         model = onnx.load(file)
         onnx.checker.check_model(model)
         found = {node.op_type for node in model.graph.node}
-        assert not found & {"Shape", "If", "Loop", "Range", "NonZero", "ScatterND", "ScatterElements", "TopK"}, (
-            file.name
-        )
+        assert not found & {
+            "Conv",
+            "Shape",
+            "If",
+            "Loop",
+            "Range",
+            "NonZero",
+            "ScatterND",
+            "ScatterElements",
+            "TopK",
+        }, file.name
 
 
 def test_the_duration_weight_stays_in_fp32(bundles):

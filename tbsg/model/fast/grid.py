@@ -17,27 +17,30 @@ WINDOW_POINTS = 80
 class Grid(nn.Module):
     kernel: Tensor
     lengths: Tensor
+    reach: Tensor
 
     def __init__(self, rows_per_point: int) -> None:
         super().__init__()
         self.rows_per_point = rows_per_point
-        kernel = torch.zeros(len(LENGTHS), 3, 1, max(LENGTHS))
+        kernel = torch.zeros(max(LENGTHS), 3, len(LENGTHS))
         for index, length in enumerate(LENGTHS):
-            kernel[index, 0, 0, 0] = kernel[index, 1, 0, length - 1] = 1
-            kernel[index, 2, 0, :length] = 1 / length
-        self.register_buffer("kernel", kernel, persistent=False)
+            kernel[0, 0, index] = kernel[length - 1, 1, index] = 1
+            kernel[:length, 2, index] = 1 / length
+        self.register_buffer("kernel", kernel.flatten(0, 1), persistent=False)
+        self.register_buffer("reach", torch.arange(max(LENGTHS), dtype=torch.int32), persistent=False)
         self.register_buffer("lengths", torch.tensor(LENGTHS).float(), persistent=False)
 
     def sizes(self, rows: int) -> tuple[int, int]:
         return rows // self.rows_per_point, rows // self.rows_per_point * len(LENGTHS)
 
-    def pool(self, parts: Tensor) -> Tensor:
+    def pool(self, parts: Tensor, at: Tensor) -> Tensor:
         """The first part at a window's first point, plus the second at its last, plus the third's mean over it.
 
-        parts [queries, points, 3] -> [queries, points, lengths]
+        parts [queries, points, 3] -> [queries, points, lengths]. As a Conv node it would cost a cuDNN plan per bucket.
         """
-        image = F.pad(parts, (0, 0, 0, max(LENGTHS) - 1)).transpose(1, 2)[:, :, None]
-        return F.conv2d(image, self.kernel).sum(2).transpose(1, 2)
+        index = (at if len(at) == 1 else at.amax(0)).reshape(-1, 1).int() + self.reach
+        covered = F.pad(parts, (0, 0, 1, max(LENGTHS) - 1))[:, index]
+        return covered.flatten(2) @ self.kernel
 
     def fits(self, at: Tensor) -> Tensor:
         """1 for the windows that lie inside the video: [videos, points, lengths]"""

@@ -195,7 +195,7 @@ class WindowLocaliser(Localiser):
     def _windows(self, encoded: Encoded, query: Tensor, matches: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [queries, points, lengths], and presence [queries, 1, 1]."""
         parts, length_shift, evidence = self._read(encoded, query, matches)
-        logits = self.grid.pool(parts) + (0.3 * length_shift + self.length_bias)
+        logits = self.grid.pool(parts, encoded["at"]) + (0.3 * length_shift + self.length_bias)
         return logits, soft_max(2 * evidence, (encoded["at"] > 0).float(), 1)
 
     def candidates(self, encoded: Encoded, text: Tensor) -> Tensor:

@@ -1,22 +1,30 @@
 """The paper's localiser, which it inherits from UniMD: ConvNeXt stages, a BiFPN neck and two query-dependent heads."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tbsg.config import LossConfig, PaperConfig
-from tbsg.model.layers import MASKED, ConvNeXtBlock, ConvNorm, Dense, Fusion, along_time, neighbours, unit_streams
+from tbsg.model.layers import MASKED, ConvNeXtBlock, ConvNorm, Dense, Fusion, Taps, along_time, neighbours, unit_streams
 from tbsg.model.localiser import Encoded, Localiser, Targets, lies_in
 from tbsg.model.paper import losses
 from tbsg_runtime.core.spec import RowSpec
 
-NECK_KERNEL = 7
+KERNEL, NECK_KERNEL = 3, 7
 TEXT_LENGTH = 10.0  # about that of CLIP's embeddings before they are normalised, which is how UniMD takes them
 PROBE_SHARPNESS = 20.0  # A video scores as its best point does, and this makes a mean of exponentials nearly that.
 WINDOW_S = 200.0  # holds the longest Charades video
+
+
+class Level(NamedTuple):
+    """Where one level of the pyramid is padded."""
+
+    mask: Tensor
+    sunk: Tensor  # MASKED on padding, and 0 elsewhere
+    taps: dict[int, Taps]  # by the kernel's size, if the blocks are to gather
 
 
 class Stage(nn.Module):
@@ -25,12 +33,12 @@ class Stage(nn.Module):
     def __init__(self, width: int, drop_path: float) -> None:
         super().__init__()
         self.width = width
-        self.block = ConvNeXtBlock(width, 3, drop_path)
+        self.block = ConvNeXtBlock(width, KERNEL, drop_path)
         self.norm = nn.LayerNorm(width)
         self.halve = Dense(2 * width, width)
 
-    def forward(self, x: Tensor, mask: Tensor, next_mask: Tensor) -> Tensor:
-        x = self.norm(self.block(x, mask)) * mask
+    def forward(self, x: Tensor, level: Level, next_mask: Tensor) -> Tensor:
+        x = self.norm(self.block(x, level.mask, level.taps.get(KERNEL))) * level.mask
         return self.halve(x.reshape(len(x), -1, 2 * self.width), next_mask)
 
 
@@ -51,12 +59,17 @@ class FusionNode(nn.Module):
         """Work the shares out once. In FP16, ONNX Runtime would run their small kernels on every call."""
         self.folded = self._shares().tolist()
 
-    def forward(self, inputs: list[Tensor], mask: Tensor) -> Tensor:
-        first, *others = self.folded or self._shares().unbind()
-        total = first * inputs[0]
-        for weight, x in zip(others, inputs[1:], strict=True):
-            total = total + weight * x
-        return self.block(F.silu(total), mask)
+    def forward(self, inputs: list[Tensor], level: Level) -> Tensor:
+        """Of two inputs, the second may have one row for each pair of the first's."""
+        batch, width = len(inputs[0]), int(inputs[0].shape[-1])
+        if level.taps and inputs[0].ndim == 3:  # On a GPU, one product is quicker than the chain of sums.
+            total = inputs[0].new_tensor([self.folded]) @ torch.cat(inputs).reshape(len(inputs), -1)
+        else:
+            first, *others = self.folded or self._shares().unbind()
+            total = first * inputs[0]
+            for weight, x in zip(others, inputs[1:], strict=True):
+                total = total + weight * x
+        return self.block(F.silu(total.reshape(batch, -1, width)), level.mask, level.taps.get(NECK_KERNEL))
 
 
 class BiFpn(nn.Module):
@@ -67,18 +80,23 @@ class BiFpn(nn.Module):
         self.down = nn.ModuleList(FusionNode(width, 2) for _ in range(levels - 1))
         self.up = nn.ModuleList(FusionNode(width, 3 if level < levels - 1 else 2) for level in range(1, levels))
 
-    def forward(self, levels: list[Tensor], masks: list[Tensor]) -> list[Tensor]:
-        out = list(levels)
-        for level in reversed(range(len(levels) - 1)):
-            above = out[level + 1]
-            doubled = torch.cat([above, above], -1).reshape(len(above), -1, self.width)
-            out[level] = self.down[level]([levels[level], doubled], masks[level])
-        for level in range(1, len(levels)):
-            below = out[level - 1] + (1 - masks[level - 1]) * MASKED
-            pooled = along_time(self.pool, below)
-            inputs = [levels[level], pooled] if level == len(levels) - 1 else [levels[level], out[level], pooled]
-            out[level] = self.up[level - 1](inputs, masks[level])
+    def forward(self, given: list[Tensor], levels: list[Level]) -> list[Tensor]:
+        out, batch = list(given), len(given[0])
+        for at in reversed(range(len(given) - 1)):
+            pairs = given[at].reshape(batch, -1, 2, self.width)
+            out[at] = self.down[at]([pairs, out[at + 1][:, :, None]], levels[at])
+        for at in range(1, len(given)):
+            pooled = self._pooled(out[at - 1], levels[at - 1])
+            inputs = [given[at], pooled] if at == len(given) - 1 else [given[at], out[at], pooled]
+            out[at] = self.up[at - 1](inputs, levels[at])
         return out
+
+    def _pooled(self, x: Tensor, level: Level) -> Tensor:
+        if not level.taps:
+            return along_time(self.pool, x + level.sunk)
+        return F.max_pool2d((x + level.sunk)[None], (NECK_KERNEL, 1), (2, 1), (NECK_KERNEL // 2, 0)).reshape(
+            1, -1, self.width
+        )
 
 
 class PyramidLocaliser(Localiser):
@@ -92,7 +110,7 @@ class PyramidLocaliser(Localiser):
         drop_path = torch.linspace(0, config.drop_path, levels + 1).tolist()
         self.fusion = Fusion() if scene_width else None
         self.embed = nn.ModuleList([ConvNorm(rows.width + scene_width, width), ConvNorm(width, width)])
-        self.stem = nn.ModuleList(ConvNeXtBlock(width, 3, rate) for rate in drop_path[:2])
+        self.stem = nn.ModuleList(ConvNeXtBlock(width, KERNEL, rate) for rate in drop_path[:2])
         self.stages = nn.ModuleList(Stage(width, rate) for rate in drop_path[2:])
         self.lateral = nn.ModuleList(Dense(width, width) for _ in range(levels))
         self.lateral_norm = nn.ModuleList(nn.LayerNorm(width) for _ in range(levels))
@@ -107,44 +125,69 @@ class PyramidLocaliser(Localiser):
         self.kernel_norm = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
         self.kernel_out = Dense(width, 2 * (3 * width + 1))
         self.level_scale = nn.Parameter(torch.ones(levels))
+        self.gathers = False
+
+    def unroll(self) -> None:
+        """Become the form that a GPU runs in the fewest kernels, for one video at a time. It must be folded first."""
+        self.gathers = True
+        for block in self.modules():
+            if isinstance(block, ConvNeXtBlock):
+                block.hide_bias()
+
+    def _levels(self, positions: Tensor, strides: Tensor) -> list[Level]:
+        """All are worked out together, at every row, and each then takes its own."""
+        mask = (positions > 0).to(self.dtype)[..., None]
+        sunk, half = (1 - mask) * MASKED, NECK_KERNEL // 2
+        steps = [2**at for at in range(len(strides))]
+        levels = [Level(mask[:, ::step], sunk[:, ::step], {}) for step in steps]
+        if self.gathers:
+            offsets = torch.tensor([[step * tap - 1.0 for tap in range(-half, half + 1)] for step in steps])
+            row = positions.reshape(-1, 1, 1) + offsets  # [time, levels, kernel]
+            real = ((row > -1) & (row < positions.amax(1))).float()
+            index, real = (row * real / strides[:, None]).int(), real.to(self.dtype)
+            for at, (level, step) in enumerate(zip(levels, steps, strict=True)):
+                for size in (KERNEL, NECK_KERNEL):
+                    part = slice(None, None, step), slice(at, at + 1), slice(half - size // 2, half + size // 2 + 1)
+                    level.taps[size] = Taps(index[part].reshape(-1, size), real[part])
+        return levels
 
     def sizes(self, rows: int) -> tuple[int, int]:
         points = sum(rows // 2**level + 1 for level in range(len(self.lateral)))
         return points, points
 
     def encode(self, rows: Tensor, scene: Tensor | None, positions: Tensor) -> dict[str, Tensor]:
-        level_positions = [positions[:, :: 2**level, None] for level in range(len(self.lateral))]
-        masks = [(each > 0).to(self.dtype) for each in level_positions]
+        strides = positions.new_tensor([2**at for at in range(len(self.lateral))])
+        levels = self._levels(positions, strides)
         x = (unit_streams(rows, self.stream_widths) * math.sqrt(max(self.stream_widths))).to(self.dtype)
         if self.fusion is not None and scene is not None:
             x = self.fusion(scene.to(self.dtype), x)
-        for layer in (*self.embed, *self.stem):
-            x = layer(x, masks[0])
-        levels = [x]
-        for level, stage in enumerate(self.stages):
-            levels.append(stage(levels[-1], masks[level], masks[level + 1]))
-        levels = [
-            norm(lateral(x, mask))
-            for lateral, norm, x, mask in zip(self.lateral, self.lateral_norm, levels, masks, strict=True)
+        for layer in self.embed:
+            x = layer(x, levels[0].mask)
+        for block in self.stem:
+            x = block(x, levels[0].mask, levels[0].taps.get(KERNEL))
+        pyramid = [x]
+        for at, stage in enumerate(self.stages):
+            pyramid.append(stage(pyramid[-1], levels[at], levels[at + 1].mask))
+        pyramid = [
+            norm(lateral(x, level.mask))
+            for lateral, norm, x, level in zip(self.lateral, self.lateral_norm, pyramid, levels, strict=True)
         ]
         for repeat in self.neck:
-            levels = repeat(levels, masks)
+            pyramid = repeat(pyramid, levels)
 
         # The towers share their weights, so all levels go through as one sequence, with a masked row between levels.
         def joined(parts: list[Tensor]) -> Tensor:
-            return torch.cat([F.pad(part, (0, 0, 0, 1)) for part in parts], 1)
+            gap = torch.zeros(len(rows), 1, int(parts[0].shape[-1]), dtype=parts[0].dtype, device=rows.device)
+            return torch.cat([each for part in parts for each in (part, gap)], 1)
 
-        x, mask = joined(levels), joined(masks)
+        x, mask = joined(pyramid), joined([level.mask for level in levels])
         classes = self.class_out(neighbours(self.class_tower(x, mask) * mask), mask)
         for layer in self.offset_tower:
             x = layer(x, mask)
-        points = [
-            torch.cat(
-                [each - 1, (each > 0).float() * 2**level, (each > 0).float() * self.level_scale[level].float()], -1
-            )
-            for level, each in enumerate(level_positions)
-        ]
-        return {"classes": classes * mask, "offsets": x * mask, "points": joined(points)}
+        sizes = (positions > 0).float()[..., None] * torch.stack([strides, self.level_scale.float()], -1).flatten()
+        centres = joined([(positions[..., None] - 1)[:, :: 2**at] for at in range(len(levels))])
+        sizes = joined([sizes[:, :: 2**at, 2 * at : 2 * at + 2] for at in range(len(levels))])
+        return {"classes": classes * mask, "offsets": x * mask, "points": torch.cat([centres, sizes], -1)}
 
     def heads(self, encoded: Encoded, text: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [queries, points], and distances to start and end in rows [queries, points, 2].

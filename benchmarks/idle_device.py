@@ -1,0 +1,93 @@
+"""`benchmarks/host.py` runs this file under either source tree: the GPU backend's host time and driver calls.
+
+python idle_device.py PACKAGE BUNDLE RUNS
+"""
+
+import ctypes
+import importlib
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+
+class IdleDevice:
+    """Host memory that really computes until it is made idle. So the ranking is then given real candidates."""
+
+    kind, name, driver, stream = "cpu", "a device that does nothing", 0, 0
+
+    def __init__(self) -> None:
+        self.is_idle, self.calls, self._kept = False, 0, dict[int, np.ndarray]()
+
+    def allocate(self, size: int) -> int:
+        self.calls += 1
+        if self.is_idle:
+            return 1 << 60
+        memory = np.zeros(size, np.uint8)
+        self._kept[memory.ctypes.data] = memory
+        return memory.ctypes.data
+
+    def free(self, pointer: int) -> None:
+        self.calls += 1
+        self._kept.pop(pointer, None)
+
+    allocate_pinned, free_pinned = allocate, free
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self.calls += 1
+        if not self.is_idle:
+            ctypes.memmove(target, source, size)
+
+    def zero(self, pointer: int, size: int) -> None:
+        self.calls += 1
+        if not self.is_idle:
+            ctypes.memset(pointer, 0, size)
+
+    def synchronise(self, stream: int | None = None) -> None:
+        self.calls += 1
+
+
+def open_idle(package: str, bundle: str) -> Any:
+    selection, cpu = (importlib.import_module(f"{package}.backends.{name}") for name in ("selection", "cpu"))
+
+    class Executor(selection.OrtExecutor):  # type: ignore[name-defined]
+        def bind(self, bucket: int, tensors: Any) -> Callable[[], None]:
+            real, device = super().bind(bucket, tensors), self._device
+
+            def launch() -> None:
+                device.calls += 1
+                if not device.is_idle:
+                    real()
+
+            return launch
+
+    vars(selection).update(
+        CudaDevice=IdleDevice, OrtExecutor=Executor, cuda_session=lambda path, _: cpu.cpu_session(path, "fp32", 1)
+    )
+    retriever = importlib.import_module(f"{package}.bench.measure").Retriever
+    return type("Untrained", (retriever,), {"_accepts_untrained": True})(bundle, "cuda", "fp32")
+
+
+def main(package: str, bundle: str, runs: str) -> None:
+    timing, figures = importlib.import_module(f"{package}.bench.jobs"), {}
+    with open_idle(package, bundle) as retriever:
+        jobs, device = timing.Jobs.generated(retriever), retriever.engine.device
+        pinned = [replace(x, rows=retriever.pin(x.rows), graph=retriever.load_graph(x.graph)) for x in jobs.videos]
+        jobs = replace(jobs, videos=pinned)
+        for name in ("query", "total"):
+            job, device.is_idle = getattr(jobs, name), False
+            timing.timed(job, 0)
+            device.is_idle = True
+            timing.timed(job, 0)
+            device.calls = 0
+            took = timing.timed(job, int(runs), warm_up=0)
+            figures[name] = {"p50_ms": float(np.median(took)), "calls": device.calls / int(runs)}
+            vars(jobs).pop("_encoded", None)
+        print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
