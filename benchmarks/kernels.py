@@ -1,7 +1,7 @@
 """How many kernels ONNX Runtime launches for a graph in FP16 on CUDA, counted without a GPU.
 
-It counts the nodes that are left after ONNX Runtime's fusions, except those that only rename memory. For the released
-graphs this is within 1% of the counts on an H100.
+It counts the nodes that are left after ONNX Runtime's fusions, except those that only rename memory, and a Conv's or a
+Gemm's bias as one more. For the released graphs this is within 1% of the counts on an H100.
 """
 
 import tempfile
@@ -10,33 +10,42 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
+from onnx import TensorProto, numpy_helper
 
 VIEWS = ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity")
 ONLY_ON_CPU = ["GemmActivationFusion", "ConvActivationFusion"]
 
 
-def _casts(path: Path) -> int:
-    graph = onnx.load(path, load_external_data=False).graph
+def _widen(graph: onnx.GraphProto) -> int:
+    """To FP32, since a CPU fuses nothing else. Returns how many casts that has made needless."""
+    kinds = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
     varies, casts = {value.name for value in graph.input}, set()
     for node in graph.node:
         if varies.intersection(node.input):
             varies.update(node.output)
-            if node.op_type == "Cast" and node.attribute[0].i == onnx.TensorProto.FLOAT16:
+            pair = {kinds.get(node.input[0]), kinds.get(node.output[0])}
+            if node.op_type == "Cast" and pair == {TensorProto.FLOAT, TensorProto.FLOAT16}:
                 casts.add(node.input[0])
-    return len(casts) + len(graph.output)
+        if node.op_type == "Cast" and node.attribute[0].i == TensorProto.FLOAT16:
+            node.attribute[0].i = TensorProto.FLOAT
+    for tensor in (*graph.initializer, *(each.t for node in graph.node for each in node.attribute)):
+        if tensor.data_type == TensorProto.FLOAT16:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype("float32"), tensor.name))
+    graph.ClearField("value_info")
+    return len(casts)
 
 
 def kernels(bundle: Path, graph: str) -> Counter[str]:
-    """A CPU fuses only FP32, so that graph is counted, and FP16's casts are added."""
+    model = onnx.shape_inference.infer_shapes(onnx.load(bundle / f"onnx/{graph}.fp16.onnx"))
+    casts = _widen(model.graph)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.intra_op_num_threads = 1
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = f"{folder}/fused.onnx"
-        source = bundle / f"onnx/{graph}.fp32.onnx"
-        onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"], disabled_optimizers=ONLY_ON_CPU)
-        nodes = onnx.load(options.optimized_model_filepath, load_external_data=False).graph.node
+        source, providers = model.SerializeToString(), ["CPUExecutionProvider"]
+        onnxruntime.InferenceSession(source, options, providers, disabled_optimizers=ONLY_ON_CPU)
+        nodes = onnx.load(options.optimized_model_filepath).graph.node
     found = Counter(node.op_type for node in nodes if node.op_type not in VIEWS)
-    found["bias"] = sum(node.op_type in ("Conv", "Gemm") and len(node.input) > 2 for node in nodes)
-    found["Cast"] += _casts(bundle / f"onnx/{graph}.fp16.onnx")
+    found.update(bias=sum(node.op_type in ("Conv", "Gemm") and len(node.input) > 2 for node in nodes), Cast=casts)
     return found

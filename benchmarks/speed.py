@@ -1,4 +1,4 @@
-"""Print every speed target beside what this machine measures. GPU rows are measured if there is a GPU.
+"""`serve-bench` for both presets, the constructor and a training step. `benchmarks.host` compares with the release.
 
     python benchmarks/speed.py [--work DIR] [--runs N] [--plot FILE] [--only cpu|gpu] [--no-compile]
 
@@ -106,10 +106,10 @@ def training_step_ms(bundle: Path, device: torch.device, steps: int) -> float:
 
 
 def gpu_rows(results: dict[str, Result], step_ms: float | None) -> Iterator[list[str]]:
-    for preset, total_ms in (("paper", 4.6), ("fast", 2.3)):
+    for preset, total_ms in (("paper", 3.0), ("fast", 1.5)):
         result = results.get(preset)
         yield row(f"H100, FP16 `total`, {preset}", total_ms, " ms", result["total"]["p50_ms"] if result else None)
-        yield row(f"H100, `query`, {preset}", 0.8, " ms", result["query"]["p50_ms"] if result else None)
+        yield row(f"H100, `query`, {preset}", 0.6, " ms", result["query"]["p50_ms"] if result else None)
         spread = max(result[job]["p99_ms"] / result[job]["p50_ms"] for job in ("total", "query")) if result else None
         yield row(f"H100, p99 over p50, {preset}", 1.5, "", spread)
         yield row(f"H100, device memory, {preset}", 1, " GB", result["device_bytes"] / 1e9 if result else None)
@@ -118,7 +118,7 @@ def gpu_rows(results: dict[str, Result], step_ms: float | None) -> Iterator[list
 
 def cpu_rows(results: dict[str, Result], bundles: dict[str, Path], runs: int) -> Iterator[list[str]]:
     baseline_ms, text_ms = results["paper"]["baseline"]["p50_ms"], encode_text_ms(runs)
-    for preset, limit in (("paper", 0.25), ("fast", 0.1)):
+    for preset, limit in (("paper", 0.15), ("fast", 0.1)):
         result, bundle = results[preset], Bundle(bundles[preset])
         yield ratio(f"CPU `total` over paper's `baseline`, {preset}", limit, result["total"]["p50_ms"], baseline_ms)
         yield ratio(f"CPU `query` over open_clip's `encode_text`, {preset}", 0.2, result["query"]["p50_ms"], text_ms)

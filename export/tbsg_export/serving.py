@@ -40,7 +40,7 @@ def write_requirements(folder: Path) -> None:
     server = [each.partition(";")[0] for each in listed if each.replace("'", '"').endswith('; extra == "server"')]
     lines = [
         "# Serve this bundle without torch: pip install -r requirements.txt",
-        "# For an NVIDIA GPU, also: pip install 'onnxruntime-gpu[cuda,cudnn]'",
+        "# For an NVIDIA GPU, take requirements-gpu.txt instead.",
         "--find-links wheels",
         f"tbsg=={version}",
         *(each for each in needed if canonicalize_name(Requirement(each).name) not in TRAINING_ONLY),
@@ -48,3 +48,5 @@ def write_requirements(folder: Path) -> None:
         *server,
     ]
     (folder / "requirements.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    for_gpu = "# With CUDA's libraries, cuBLAS and cuDNN.\n-r requirements.txt\nonnxruntime-gpu[cuda,cudnn]\n"
+    (folder / "requirements-gpu.txt").write_text(for_gpu, encoding="utf-8")

@@ -5,9 +5,11 @@ import sys
 import numpy as np
 import onnx
 import pytest
+import torch
 
 from tbsg import Retriever, TbsgError
 from tbsg.config import PRESETS
+from tbsg.devices import has_gpu
 from tbsg.model.network import TbsgNet
 from tbsg_export import assemble, baseline
 from tbsg_export.assemble import export
@@ -87,6 +89,16 @@ def test_no_node_stands_in_the_way_of_a_cuda_graph_or_tensorrt(bundles, preset):
         }, file.name
 
 
+def test_a_card_older_than_torchs_kernels_is_not_used(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "GTX 1080")
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120", "compute_120"])
+    for capability, expected in (((6, 1), False), ((7, 5), True), ((12, 1), True)):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda capability=capability: capability)
+        assert has_gpu.__wrapped__() == expected
+    assert caplog.text.count("no kernels for the GTX 1080") == 1
+
+
 def test_the_duration_weight_stays_in_fp32(bundles):
     graph = onnx.shape_inference.infer_shapes(onnx.load(bundles("paper") / "onnx/scene.fp16.onnx")).graph
     types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
@@ -136,6 +148,7 @@ def test_total_answers_three_queries_with_five_moments(bundle):
 def test_a_bundle_serves_from_its_own_wheel_with_no_torch(bundle, tmp_path):
     requirements = (bundle / "requirements.txt").read_text()
     assert "onnxruntime" in requirements and "torch>" not in requirements and "clip" not in requirements
+    assert "onnxruntime-gpu[cuda,cudnn]" in (bundle / "requirements-gpu.txt").read_text()
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target", tmp_path / "site"]
     subprocess.run([*install, *bundle.glob("wheels/*.whl")], check=True)
     script = (

@@ -8,10 +8,15 @@ from numba import njit
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, **more: bool) -> Function:
     """It runs without the GIL, and checks no index. Only the first process to call it waits for the compiler."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+    options: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy", **more}
     try:
         return njit(cache=True, **options)(function)
     except RuntimeError:  # No folder is writable, as in a read-only container.
         return njit(**options)(function)
+
+
+def inlined(function: Function) -> Function:
+    """A step of another compiled loop, so short that calling it would cost as much again."""
+    return compiled(function, forceinline=True)

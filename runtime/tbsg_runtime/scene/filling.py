@@ -1,14 +1,16 @@
 """The constructor's loop over clips, compiled by Numba. `constructor.Clips` says what it writes."""
 
 import numpy as np
+from numba import literal_unroll
 
-from tbsg_runtime.base.compiling import compiled
+from tbsg_runtime.base.compiling import compiled, inlined
 
 LAST_ROW = 2**32 - 1  # A detection's merit is its score's bits, then this less its row, so the earlier one wins a tie.
 BITS, LABEL = 12, 2**12 - 1  # A node's key is its label, or its triplet's three labels side by side.
 WEAK = -1  # the key of a detection under its threshold
 SCATTER = 0x61C8864680B583EB  # spreads keys over a hash table
-KEY, STRENGTH, CELL, FRAMES = range(4)  # a node's columns; then its best detection's merit in each frame, or 0
+# A node's columns. From the last on, they hold its best detection's merit in each frame, or 0.
+KEY, TAKEN, STRENGTH, SLOT, FRAMES, MERITS = range(6)
 
 Columns = tuple[np.ndarray, ...]
 
@@ -25,46 +27,44 @@ def _frame_starts(frame: np.ndarray, frames: int, width: int) -> tuple[np.ndarra
     return starts, most
 
 
-@compiled
-def _merge(
-    keys: np.ndarray,
-    frame: np.ndarray,
-    score: np.ndarray,
-    rows: tuple,
-    first: int,
-    cells: np.ndarray,
-    nodes: np.ndarray,
-) -> int:
-    """One node for each key among the detections in `rows`, from node 1 on. Returns how many there are."""
-    count, mask = 0, len(cells) - 1
-    for row in range(*rows):
+@inlined
+def _merge(detections: Columns, starts: np.ndarray, first: int, nodes: np.ndarray, seen: np.ndarray) -> int:
+    """A row of the hash table `nodes` for each key in the clip from frame `first`. Lists them, and returns how many."""
+    (keys, frame, score), count, mask = detections, 0, len(nodes) - 1
+    for row in range(starts[first], starts[first + nodes.shape[1] - MERITS]):
         key = keys[row]
         if key == WEAK:
             continue
-        cell = key * SCATTER >> 32 & mask
-        while (cells[cell] != 0) & (nodes[cells[cell], KEY] != key):
-            cell = cell + 1 & mask
-        is_new = cells[cell] == 0  # As arithmetic: a branch on this would be guessed wrong half the time.
-        count += is_new
-        node = cells[cell] = cells[cell] + is_new * count
-        merit, column = np.int64(score[row]) << 32 | LAST_ROW - row, FRAMES + 1 + frame[row] - first
-        nodes[node, KEY], nodes[node, CELL] = key, cell
-        nodes[node, FRAMES] += nodes[node, column] == 0
-        nodes[node, column] = max(nodes[node, column], merit)
-        nodes[node, STRENGTH] = max(nodes[node, STRENGTH], score[row])
-    for node in range(1, count + 1):
-        cells[nodes[node, CELL]] = 0
+        node = key * SCATTER >> 32 & mask
+        while (nodes[node, KEY] ^ key) * nodes[node, TAKEN]:  # One test: two would be guessed wrong half the time.
+            node = node + 1 & mask
+        column, merit = MERITS + frame[row] - first, np.int64(score[row]) << 32 | LAST_ROW - row
+        best, taken = max(nodes[node, column], merit), nodes[node, TAKEN]
+        nodes[node, KEY], nodes[node, TAKEN], nodes[node, column], seen[count] = key, 1, best, node
+        count += 1 - taken
+    for index in range(count):
+        node, frames, best = seen[index], 0, 0
+        for column in range(MERITS, nodes.shape[1]):
+            frames, best = frames + (nodes[node, column] > 0), max(best, nodes[node, column])
+        nodes[node, FRAMES], nodes[node, STRENGTH] = frames, best >> 32
     return count
 
 
-@compiled
+@inlined
+def _forget(nodes: np.ndarray, seen: np.ndarray, count: int) -> None:
+    for index in range(count):
+        for column in range(nodes.shape[1]):
+            nodes[seen[index], column] = 0
+
+
+@inlined
 def _outranks(nodes: np.ndarray, one: int, other: int) -> bool:
     ours = nodes[one, FRAMES] << 32 | nodes[one, STRENGTH]
     theirs = nodes[other, FRAMES] << 32 | nodes[other, STRENGTH]
     return ours > theirs or (ours == theirs and nodes[one, KEY] < nodes[other, KEY])
 
 
-@compiled
+@inlined
 def _within_cap(nodes: np.ndarray, kept: np.ndarray, count: int, cap: int) -> int:
     """Move the longest-lasting of `kept`, then the most confident, to its start. Returns how many stay."""
     for index in range(count * (count > cap)):
@@ -76,7 +76,7 @@ def _within_cap(nodes: np.ndarray, kept: np.ndarray, count: int, cap: int) -> in
     return min(count, cap)
 
 
-@compiled
+@inlined
 def _write(nodes: np.ndarray, kept: np.ndarray, count: int, at: tuple, slots: np.ndarray, out: Columns) -> None:
     """In the order of their keys. `at` is a block, its first free slot and the clip's place; `slots` is scratch."""
     (block, free, place), (clip, rows, weights) = at, out
@@ -86,18 +86,19 @@ def _write(nodes: np.ndarray, kept: np.ndarray, count: int, at: tuple, slots: np
         node, slot = kept[index], free
         for other in range(count):
             slot += slots[other] < slots[index]
-        nodes[node, CELL], clip[block, slot], share = slot, place, np.float32(1) / np.float32(nodes[node, FRAMES])
+        nodes[node, SLOT], clip[block, slot], share = slot, place, np.float32(1) / np.float32(nodes[node, FRAMES])
         for frame in range(rows.shape[2]):
-            merit = nodes[node, FRAMES + 1 + frame]
+            merit = nodes[node, MERITS + frame]
             rows[block, slot, frame] = (LAST_ROW - (merit & LAST_ROW)) * (merit > 0)
             weights[block, slot, frame] = share * (merit > 0)
 
 
 @compiled
-def _clear(array: np.ndarray, first: int, last: int) -> None:
-    flat, size = array.ravel(), array.size // len(array)
-    for index in range(np.uint64(first * size), np.uint64(last * size)):
-        flat[index] = 0
+def _clear(arrays: Columns) -> None:
+    for array in literal_unroll(arrays):
+        flat = array.ravel()
+        for index in range(len(flat)):
+            flat[index] = 0
 
 
 @compiled
@@ -120,6 +121,7 @@ def fill(
     object_labels, object_clip, object_rows, object_weights = out[:4]
     relation_labels, relation_clip, relation_rows, relation_weights, ends, span = out[4:]
     width = object_rows.shape[2]
+    _clear(out)
 
     object_keys, relation_keys = np.empty(len(object_label), np.int64), np.empty(len(predicate), np.int64)
     for row in range(len(object_keys)):
@@ -127,34 +129,33 @@ def fill(
     for row in range(len(relation_keys)):
         key = (object_keys[subject[row]] << BITS | predicate[row]) << BITS | object_keys[target[row]]
         relation_keys[row] = key if key >= 0 and relation_score[row] >= np.float32(thresholds[1]) else WEAK
-    object_bits, relation_bits = object_score.view(np.int32), relation_score.view(np.int32)
+    seen_objects = object_keys, object_frame, object_score.view(np.int32)  # Scores are in the order of their bits.
+    seen_relations = relation_keys, relation_frame, relation_score.view(np.int32)
     object_starts, most_objects = _frame_starts(object_frame, len(times_s), width)
     relation_starts, most_relations = _frame_starts(relation_frame, len(times_s), width)
 
-    most, cell_count = max(most_objects, most_relations) + 1, 1024
-    while cell_count < 2 * most:
-        cell_count *= 2
-    cells, slot_of = np.zeros(cell_count, np.int32), np.zeros(LABEL + 1, np.int32)  # a label's object, from 1
-    things, links = np.zeros((most, FRAMES + 1 + width), np.int64), np.zeros((most, FRAMES + 1 + width), np.int64)
-    kept_things, kept_links, slots = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.int64)
+    most, size = max(most_objects, most_relations) + 1, 256
+    while size < 2 * most:
+        size *= 2
+    things, links = np.zeros((size, MERITS + width), np.int64), np.zeros((size, MERITS + width), np.int64)
+    all_things, all_links, kept_things, kept_links, slots = [np.empty(most, np.int64) for _ in range(5)]
+    slot_of = np.zeros(LABEL + 1, np.int32)  # a label's object, from 1
 
     block, place, free_object, free_relation = -1, clips_per_block, 0, 0
     first = used_objects = used_relations = 0
     for clip in range(len(centres_s)):
         while first + width < len(times_s) and (times_s[first] + times_s[first + width]) / 2 < centres_s[clip]:
             first += 1
-        rows = object_starts[first], object_starts[first + width]
-        seen_things = _merge(object_keys, object_frame, object_bits, rows, first, cells, things)
+        seen_things = _merge(seen_objects, object_starts, first, things, all_things)
         for index in range(seen_things):
-            kept_things[index] = index + 1
+            kept_things[index] = all_things[index]
         thing_count = _within_cap(things, kept_things, seen_things, max_objects)
         for index in range(thing_count):
             slot_of[things[kept_things[index], KEY]] = 1
 
-        rows = relation_starts[first], relation_starts[first + width]
-        seen_links, link_count = _merge(relation_keys, relation_frame, relation_bits, rows, first, cells, links), 0
-        for node in range(1, seen_links + 1):  # those whose two objects both survived the cap
-            kept_links[link_count] = node
+        seen_links, link_count = _merge(seen_relations, relation_starts, first, links, all_links), 0
+        for index in range(seen_links):  # those whose two objects both survived the cap
+            node = kept_links[link_count] = all_links[index]
             link_count += slot_of[links[node, KEY] >> 2 * BITS] & slot_of[links[node, KEY] & LABEL]
         link_count = _within_cap(links, kept_links, link_count, max_relations)
 
@@ -164,27 +165,20 @@ def fill(
             if block == len(span):
                 return -1, 0, 0
             first_clip[block] = clip
-            for whole in (object_labels, object_clip, relation_labels, relation_clip):
-                _clear(whole, block, block + 1)
-            for indices in (object_rows, relation_rows, ends):
-                _clear(indices, block, block + 1)
-            for shares in (object_weights, relation_weights):
-                _clear(shares, block, block + 1)
-            _clear(span, block, block + 1)
         clip_index[clip], place = block * clips_per_block + place, place + 1
 
         at = block, free_object, place
         _write(things, kept_things, thing_count, at, slots, (object_clip, object_rows, object_weights))
         for index in range(thing_count):
             node = kept_things[index]
-            key, slot = things[node, KEY], things[node, CELL]
+            key, slot = things[node, KEY], things[node, SLOT]
             object_labels[block, slot], slot_of[key] = key, slot + 1
             used_objects += things[node, FRAMES]
         at = block, free_relation, place
         _write(links, kept_links, link_count, at, slots, (relation_clip, relation_rows, relation_weights))
         for index in range(link_count):
             node = kept_links[index]
-            key, slot = links[node, KEY], links[node, CELL]
+            key, slot = links[node, KEY], links[node, SLOT]
             relation_labels[block, slot], span[block, slot] = key >> BITS & LABEL, links[node, FRAMES] * span_per_frame
             ends[block, slot, 0], ends[block, slot, 1] = slot_of[key >> 2 * BITS], slot_of[key & LABEL]
             used_relations += links[node, FRAMES]
@@ -192,7 +186,7 @@ def fill(
         free_object, free_relation = free_object + thing_count, free_relation + link_count
         for index in range(thing_count):
             slot_of[things[kept_things[index], KEY]] = 0
-        _clear(things, 1, seen_things + 1)
-        _clear(links, 1, seen_links + 1)
+        _forget(things, all_things, seen_things)
+        _forget(links, all_links, seen_links)
     first_clip[block + 1] = len(centres_s)
     return block + 1, used_objects, used_relations

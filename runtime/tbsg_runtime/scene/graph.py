@@ -1,6 +1,5 @@
 """The frame-level scene graph of one video, in memory and on disk."""
 
-import copy
 import inspect
 import json
 from collections.abc import Iterable, Sequence
@@ -103,9 +102,8 @@ class SceneGraph:
         return {name: value for name, value in values.items() if isinstance(value, Array)}
 
     def without_features(self) -> "SceneGraph":
-        bare = copy.copy(self)
-        for name in NODE_FEATURES:
-            bare._set(name, None)
+        bare = object.__new__(SceneGraph)
+        vars(bare).update(vars(self), **dict.fromkeys(NODE_FEATURES))
         return bare
 
     def save(self, path: Path | str) -> None:

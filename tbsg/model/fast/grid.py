@@ -22,11 +22,11 @@ class Grid(nn.Module):
     def __init__(self, rows_per_point: int) -> None:
         super().__init__()
         self.rows_per_point = rows_per_point
-        kernel = torch.zeros(max(LENGTHS), 3, len(LENGTHS))
+        kernel = torch.zeros(3, max(LENGTHS), len(LENGTHS))
         for index, length in enumerate(LENGTHS):
-            kernel[0, 0, index] = kernel[length - 1, 1, index] = 1
-            kernel[:length, 2, index] = 1 / length
-        self.register_buffer("kernel", kernel.flatten(0, 1), persistent=False)
+            kernel[0, 0, index] = kernel[1, length - 1, index] = 1
+            kernel[2, :length, index] = 1 / length
+        self.register_buffer("kernel", kernel, persistent=False)
         self.register_buffer("reach", torch.arange(max(LENGTHS), dtype=torch.int32), persistent=False)
         self.register_buffer("lengths", torch.tensor(LENGTHS).float(), persistent=False)
 
@@ -39,8 +39,8 @@ class Grid(nn.Module):
         parts [queries, points, 3] -> [queries, points, lengths]. As a Conv node it would cost a cuDNN plan per bucket.
         """
         index = (at if len(at) == 1 else at.amax(0)).reshape(-1, 1).int() + self.reach
-        covered = F.pad(parts, (0, 0, 1, max(LENGTHS) - 1))[:, index]
-        return covered.flatten(2) @ self.kernel
+        covered = F.pad(parts, (0, 0, 1, max(LENGTHS) - 1)).transpose(1, 2)[:, :, index]
+        return (covered @ self.kernel).sum(1)
 
     def fits(self, at: Tensor) -> Tensor:
         """1 for the windows that lie inside the video: [videos, points, lengths]"""
