@@ -1,9 +1,11 @@
 """Search one version of a library: shortlist windows by their vectors, run the query graph on each, and rank."""
 
+import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ MOMENTS_PER_WINDOW = 10  # of a model that ranks each window alone, before those
 RIVAL_MARGIN = 0.2  # of a promise: the training-free model seldom prefers a window that is further behind
 STRETCHES_AT_ONCE = 64  # bounds the memory that a long shortlist takes
 CONTEXT_S = 10.0  # A moment is judged by this much on either side, or by half its length if that is more.
+BEYOND_S = 4.0
 
 
 class Hit(NamedTuple):
@@ -70,7 +73,8 @@ def search(pipeline: Retriever, catalogue: Catalogue, request: Request, clock: S
     if not len(allowed):
         return []
     size = request.size(len(allowed), pipeline.spec.takes_any_time)
-    rows = set(shortlist(catalogue, pipeline.probe(embedding[0]), size, allowed, pipeline.cores))
+    listed = shortlist(catalogue, pipeline.probe(embedding[0]), size, allowed, pipeline.cores)
+    rows = set(listed).union(*(_foreseen(catalogue, row, part) for row, part in listed.items() if part))
     clock.lap("shortlist")
     found: dict[range, list[Moment]] = {}
     while True:
@@ -117,6 +121,13 @@ def _localise(
     return {stretch: moments for stretch, (moments,) in zip(stretches, answers, strict=True)}
 
 
+def _foreseen(catalogue: Catalogue, row: int, part: slice) -> range:
+    """The context of a moment that would lie a little beyond a part of a window. Reading it now saves a round."""
+    first, time = catalogue.windows[row].first, catalogue.footage(row).time
+    start, end = time.to_seconds(float(first + part.start)), time.to_seconds(float(first + part.stop))
+    return _context(catalogue, range(row, row + 1), Moment(start - BEYOND_S, end + BEYOND_S, 0))
+
+
 def _context(catalogue: Catalogue, stretch: range, moment: Moment) -> range:
     """The windows of its video that a moment and its surroundings touch."""
     own, time = catalogue.rows[catalogue.ids[stretch.start]], catalogue.footage(stretch.start).time
@@ -133,8 +144,8 @@ def _context(catalogue: Catalogue, stretch: range, moment: Moment) -> range:
 def _best(catalogue: Catalogue, found: dict[range, list[Moment]], request: Request) -> list[tuple[range, Moment]]:
     kept: dict[str, list[Moment]] = defaultdict(list)
     best: list[tuple[range, Moment]] = []
-    pairs = [(stretch, moment) for stretch, moments in found.items() for moment in moments]
-    for stretch, moment in sorted(pairs, key=lambda pair: (-pair[1].score, catalogue.ids[pair[0].start])):
+    each = (zip(repeat(stretch), moments) for stretch, moments in found.items())
+    for stretch, moment in heapq.merge(*each, key=lambda pair: (-pair[1].score, catalogue.ids[pair[0].start])):
         if len(best) == request.top_k or moment.score < request.min_score:
             break
         if is_new(moment, earlier := kept[catalogue.ids[stretch.start]]):

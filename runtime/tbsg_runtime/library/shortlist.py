@@ -14,7 +14,7 @@ from tbsg_runtime.base.threads import spread
 from tbsg_runtime.library.catalogue import Block, Catalogue
 from tbsg_runtime.library.records import UNITS
 
-JUDGED, RESCORED = 8, 2  # windows in the second sieve and in the third, for each that is wanted
+JUDGED, RESCORED = 6, 2  # windows in the second sieve and in the third, for each that is wanted
 DOUBT = 0.25  # how far the codes may understate a promise
 NEAR_PEAK = 0.5  # The rows between a window's first and last that come this close to its best are rescored.
 MOST_MATCH = 7.0  # where a match levels off
@@ -38,10 +38,13 @@ class Size(NamedTuple):
 
 def shortlist(
     catalogue: Catalogue, probes: Mapping[str, np.ndarray], size: Size, allowed: np.ndarray, threads: int
-) -> list[int]:
-    """Of the `allowed` windows, which are in order, those whose scores have the highest sum."""
+) -> dict[int, slice | None]:
+    """Of the `allowed` windows, which are in order, those whose scores have the highest sum.
+
+    The surest come with the part of their rows that matches best, if rows were probed.
+    """
     if size.sure >= len(allowed):
-        return allowed.tolist()
+        return dict.fromkeys(allowed.tolist())
     blocks = [x for x in catalogue.blocks(threads) if np.ptp(allowed.searchsorted([x.rows.start, x.rows.stop]))]
     by_keys = np.zeros(len(catalogue.ids))
 
@@ -51,11 +54,23 @@ def shortlist(
     if set(probes) - {UNITS}:
         spread(scan, blocks, threads)
     if UNITS not in probes:
-        return allowed[size.best(by_keys[allowed])].tolist()
+        return dict.fromkeys(allowed[size.best(by_keys[allowed])].tolist())
     peaks, estimates = (scanned := _Scan(catalogue, blocks, probes[UNITS], threads)).peaks, scanned.estimates
-    rows = allowed[size.widened(JUDGED, np.inf).best(peaks[allowed] + by_keys[allowed])]
+    rows = allowed[
+        size.widened(JUDGED, DOUBT + DOUBLINGS * DOUBLING_BONUS).best(_level(peaks[allowed]) + by_keys[allowed])
+    ]
     rows = rows[size.widened(RESCORED, DOUBT).best(promise(list(map(estimates, rows.tolist()))) + by_keys[rows])]
-    return rows[size.best(promise(scanned.rescored(rows.tolist())) + by_keys[rows])].tolist()
+    best = rows[size.best(promise(scanned.rescored(rows.tolist())) + by_keys[rows])].tolist()
+    return dict.fromkeys(best) | {row: _near_peak(estimates(row)) for row in best[: size.sure]}
+
+
+def _level(matches: np.ndarray) -> np.ndarray:
+    return MOST_MATCH * np.tanh(matches / MOST_MATCH)
+
+
+def _near_peak(match: np.ndarray) -> slice:
+    near = np.flatnonzero(match >= match.max() - NEAR_PEAK)
+    return slice(int(near[0]), int(near[-1]) + 1)
 
 
 def promise(matches: Sequence[np.ndarray]) -> np.ndarray:
@@ -63,7 +78,7 @@ def promise(matches: Sequence[np.ndarray]) -> np.ndarray:
     padded = np.full((len(matches), max(2**DOUBLINGS, *map(len, matches))), PADDING_MATCH, np.float32)
     for target, match in zip(padded, matches, strict=True):
         target[: len(match)] = match
-    means = peaks = MOST_MATCH * np.tanh(padded / MOST_MATCH)
+    means = peaks = _level(padded)
     best = peaks.max(axis=1)
     for doubling in range(DOUBLINGS):
         early, late = np.s_[:, : -(2**doubling)], np.s_[:, 2**doubling :]
@@ -96,8 +111,7 @@ class _Scan:
 
     def rescored(self, rows: Sequence[int]) -> list[np.ndarray]:
         matches = list(map(self.estimates, rows))
-        near = [np.flatnonzero(match >= match.max() - NEAR_PEAK) for match in matches]
-        parts = [slice(int(each[0]), int(each[-1]) + 1) for each in near]
+        parts = list(map(_near_peak, matches))
         for row, match, part, units in zip(rows, matches, parts, self._catalogue.units(rows, parts), strict=True):
             block, place = self._place(row)
             # einsum stays on this thread. A matrix product would wake BLAS's, which then spin on the model's cores.
