@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import pairwise
+from operator import call
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -61,19 +62,24 @@ class Archive:
     def _graphs(self) -> Pieces:
         return Pieces(self._store, "graphs")
 
-    def rows(self, wanted: Sequence[tuple[Footage, int, int]]) -> list[np.ndarray]:
-        """For each content, its rows from a first up to a last, as float32."""
-        import numkong
-
+    def stored(self, wanted: Sequence[tuple[Footage, int, int]]) -> list[list[np.ndarray]]:
+        """For each content, its rows from a first up to a last, in pieces and in the type that they have on disk."""
         assert self._store.about.rows
         size, width = ROWS_PER_PIECE, self._store.about.rows.width
         runs = self._rows.read([(each.content, slice(first // size, -(-last // size))) for each, first, last in wanted])
-        found = [np.empty((last - first, width), np.float32) for _, first, last in wanted]
-        for rows, pieces, (each, first, _) in zip(found, runs, wanted, strict=True):
-            for at, piece in zip(range(-(first % size), len(rows), size), pieces, strict=True):
-                values = np.frombuffer(piece, each.row_type).reshape(-1, width)[max(0, -at) : len(rows) - at]
-                numkong.astype(values, "float32", out=rows[max(0, at) : at + size])  # NumPy takes ten times as long.
-        return found
+        return [
+            [
+                np.frombuffer(piece, each.row_type).reshape(-1, width)[max(0, first - at) : last - at]
+                for at, piece in zip(range(first - first % size, last, size), pieces, strict=True)
+            ]
+            for pieces, (each, first, last) in zip(runs, wanted, strict=True)
+        ]
+
+    def rows(self, wanted: Sequence[tuple[Footage, int, int]]) -> list[np.ndarray]:
+        """The same, joined and as float32. NumPy would take ten times as long to convert them."""
+        import numkong
+
+        return [np.asarray(numkong.astype(np.concatenate(pieces), "float32")) for pieces in self.stored(wanted)]
 
     def features(self, entry: Entry) -> FeatureFile:
         """All of a video's rows, with its time base, duration, cuts and encoder."""
@@ -177,23 +183,35 @@ class Catalogue:
             for record in self._take(rows, *map(column, names))
         ]
 
-    def units(self, rows: Sequence[int], parts: Sequence[slice]) -> list[np.ndarray]:
-        """The encoder's columns at unit length, in a part of each window."""
+    def cosines(self, rows: Sequence[int], parts: Sequence[slice], unit: np.ndarray) -> list[np.ndarray]:
+        """Of a vector with the encoder's columns, in a part of each window."""
+        import numkong
+
         spans = [range(self.windows[row].first, self.windows[row].last)[x] for row, x in zip(rows, parts, strict=True)]
         wanted = [(self.footage(row), span.start, span.stop) for row, span in zip(rows, spans, strict=True)]
-        found = [np.ascontiguousarray(each[:, self._spec.rows.shared_columns]) for each in self.archive.rows(wanted)]
-        for each in found:
-            each *= 1 / np.maximum(np.sqrt(np.einsum("rc,rc->r", each, each)), 1e-12)[:, None]
-        return found
+        typed = cache(unit[None].astype)
 
-    def tensors(self, rows: Sequence[int]) -> list[dict[str, np.ndarray]]:
+        def distances(piece: np.ndarray) -> np.ndarray:
+            columns = np.ascontiguousarray(piece[:, self._spec.rows.shared_columns])
+            return np.asarray(numkong.cdist(columns, typed(piece.dtype), "angular"))
+
+        return [1 - np.concatenate(list(map(distances, pieces)))[:, 0] for pieces in self.archive.stored(wanted)]
+
+    def tensors(self, rows: Sequence[int], threads: int = 1) -> list[dict[str, np.ndarray]]:
         """What the video graph gave for each window."""
-        found = self._stored(rows, [name for name in self._layout.widths if name != UNITS])
-        if UNITS in self._layout.widths:
-            for tensors, units in zip(found, self.units(rows, [slice(None)] * len(rows)), strict=True):
-                padding = -len(units) % self._spec.row_multiple
-                tensors[UNITS] = np.pad(units, ((0, padding), (0, 0))) if padding else units
-        return found
+        names = [name for name in self._layout.widths if name != UNITS]
+        reads = [partial(self._stored, rows, names), *[partial(self._units, rows)] * (UNITS in self._layout.widths)]
+        return [dict(ChainMap(*each)) for each in zip(*spread(call, reads, threads), strict=True)]
+
+    def _units(self, rows: Sequence[int]) -> list[dict[str, np.ndarray]]:
+        def rebuilt(values: np.ndarray) -> dict[str, np.ndarray]:
+            units = np.ascontiguousarray(values[:, self._spec.rows.shared_columns])
+            units *= 1 / np.maximum(np.sqrt(np.einsum("rc,rc->r", units, units)), 1e-12)[:, None]
+            padding = -len(units) % self._spec.row_multiple
+            return {UNITS: np.pad(units, ((0, padding), (0, 0))) if padding else units}
+
+        wanted = [(self.footage(row), self.windows[row].first, self.windows[row].last) for row in rows]
+        return list(map(rebuilt, self.archive.rows(wanted)))
 
     def shown_graph(self, row: int) -> SceneGraph | None:
         """Of a video's first window: the graph that the model was given or derived, without its features."""

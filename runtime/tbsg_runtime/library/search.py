@@ -14,15 +14,15 @@ from tbsg_runtime.base.threads import spread
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core import ranking
 from tbsg_runtime.core.encoded import EncodedVideo, Moment
-from tbsg_runtime.core.pipeline import Pipeline, Stopwatch
+from tbsg_runtime.core.pipeline import Stopwatch
 from tbsg_runtime.library.catalogue import Catalogue
 from tbsg_runtime.library.shortlist import Size, shortlist
 from tbsg_runtime.results.occurrences import is_new
 
 READINGS = 3  # spans to ask for, for each occurrence wanted
 MOMENTS_PER_WINDOW = 10  # of a model that ranks each window alone, before those of the same occurrence are dropped
-RIVAL_MARGIN = 0.2  # of a promise: the training-free model seldom prefers a window that is further behind
-STRETCHES_AT_ONCE = 64  # bounds the memory that a long shortlist takes
+RIVAL_MARGIN = 0.24  # of a promise: the training-free model seldom prefers a window that is further behind
+STRETCHES_AT_ONCE = 80  # bounds the memory that a long shortlist takes
 CONTEXT_S = 10.0  # A moment is judged by this much on either side, or by half its length if that is more.
 BEYOND_S = 4.0
 
@@ -51,13 +51,13 @@ class Request(NamedTuple):
         """
         most = self.shortlist or max(2 * self.top_k, 6 + round(6 * math.log10(max(total, 1000))))
         if by_rows_alone and not self.shortlist:
-            return Size(most + most // 2, max(self.top_k, 5), RIVAL_MARGIN)
+            return Size(2 * most, max(self.top_k, 5), RIVAL_MARGIN)
         return Size(most, most)
 
 
-def stored_videos(pipeline: Pipeline, catalogue: Catalogue, stretches: Sequence[range]) -> list[EncodedVideo]:
+def stored_videos(pipeline: Retriever, catalogue: Catalogue, stretches: Sequence[range]) -> list[EncodedVideo]:
     """Each stretch is a run of one video's rows in the catalogue."""
-    tensors, videos = iter(catalogue.tensors([row for stretch in stretches for row in stretch])), []
+    tensors, videos = iter(catalogue.tensors([row for stretch in stretches for row in stretch], pipeline.cores)), []
     for stretch in stretches:
         footage, windows = catalogue.footage(stretch.start), catalogue.windows[stretch.start : stretch.stop]
         clock = (footage.duration_s, footage.time, footage.cuts_s)

@@ -14,11 +14,12 @@ from tbsg_runtime.base.threads import spread
 from tbsg_runtime.library.catalogue import Block, Catalogue
 from tbsg_runtime.library.records import UNITS
 
-JUDGED, RESCORED = 6, 2  # windows in the second sieve and in the third, for each that is wanted
-DOUBT = 0.25  # how far the codes may understate a promise
-NEAR_PEAK = 0.5  # The rows between a window's first and last that come this close to its best are rescored.
+JUDGED, RESCORED = 10, 3  # windows in the second sieve and in the third, for each that is wanted
+DOUBT = 0.2  # how far the codes may understate a promise
+NEAR_PEAK = 0.5  # The rows between a window's first and last that come this close to its best match best.
+AROUND_PEAK = 6  # rows on either side of those that are rescored too
 MOST_MATCH = 7.0  # where a match levels off
-DOUBLINGS, DOUBLING_BONUS, PADDING_MATCH = 4, 0.14, -2.0
+DOUBLINGS, DOUBLING_BONUS, PADDING_MATCH = 3, 0.19, -2.0
 
 
 class Size(NamedTuple):
@@ -111,9 +112,10 @@ class _Scan:
 
     def rescored(self, rows: Sequence[int]) -> list[np.ndarray]:
         matches = list(map(self.estimates, rows))
-        parts = list(map(_near_peak, matches))
-        for row, match, part, units in zip(rows, matches, parts, self._catalogue.units(rows, parts), strict=True):
+        parts = [slice(max(0, x.start - AROUND_PEAK), x.stop + AROUND_PEAK) for x in map(_near_peak, matches)]
+        length = max(float(np.linalg.norm(self._probe)), 1e-12)
+        exact = self._catalogue.cosines(rows, parts, self._probe / length)
+        for row, match, part, cosines in zip(rows, matches, parts, exact, strict=True):
             block, place = self._place(row)
-            # einsum stays on this thread. A matrix product would wake BLAS's, which then spin on the model's cores.
-            match[part] = np.einsum("rc,c->r", units, self._probe) - self._codes[block].hubs[place][part]
+            match[part] = length * cosines - self._codes[block].hubs[place][part]
         return matches
