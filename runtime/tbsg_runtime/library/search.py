@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import repeat
 from typing import NamedTuple
@@ -24,7 +24,7 @@ MOMENTS_PER_WINDOW = 10  # of a model that ranks each window alone, before those
 RIVAL_MARGIN = 0.24  # of a promise: the training-free model seldom prefers a window that is further behind
 STRETCHES_AT_ONCE = 80  # bounds the memory that a long shortlist takes
 CONTEXT_S = 10.0  # A moment is judged by this much on either side, or by half its length if that is more.
-BEYOND_S = 4.0
+BEYOND_S = 4.0  # how far a moment may reach past the rows that match best
 
 
 class Hit(NamedTuple):
@@ -74,7 +74,7 @@ def search(pipeline: Retriever, catalogue: Catalogue, request: Request, clock: S
         return []
     size = request.size(len(allowed), pipeline.spec.takes_any_time)
     listed = shortlist(catalogue, pipeline.probe(embedding[0]), size, allowed, pipeline.cores)
-    rows = set(listed).union(*(_foreseen(catalogue, row, part) for row, part in listed.items() if part))
+    rows = set(_foreseen(catalogue, listed, request.top_k))
     clock.lap("shortlist")
     found: dict[range, list[Moment]] = {}
     while True:
@@ -121,18 +121,24 @@ def _localise(
     return {stretch: moments for stretch, (moments,) in zip(stretches, answers, strict=True)}
 
 
-def _foreseen(catalogue: Catalogue, row: int, part: slice) -> range:
-    """The context of a moment that would lie a little beyond a part of a window. Reading it now saves a round."""
-    first, time = catalogue.windows[row].first, catalogue.footage(row).time
-    start, end = time.to_seconds(float(first + part.start)), time.to_seconds(float(first + part.stop))
-    return _context(catalogue, range(row, row + 1), Moment(start - BEYOND_S, end + BEYOND_S, 0))
+def _foreseen(catalogue: Catalogue, listed: dict[int, slice | None], top_k: int) -> Iterator[int]:
+    """With the neighbours that a moment may run into. The likeliest get their context too, which saves a round."""
+    for place, (row, part) in enumerate(listed.items()):
+        yield row
+        if part:
+            first, reach_s = catalogue.windows[row].first, BEYOND_S + CONTEXT_S * (place < top_k)
+            reach = reach_s / catalogue.footage(row).step_s
+            yield from _touched(catalogue, range(row, row + 1), first + part.start - reach, first + part.stop + reach)
 
 
 def _context(catalogue: Catalogue, stretch: range, moment: Moment) -> range:
-    """The windows of its video that a moment and its surroundings touch."""
-    own, time = catalogue.rows[catalogue.ids[stretch.start]], catalogue.footage(stretch.start).time
-    reach_s = max(CONTEXT_S, (moment.end - moment.start) / 2)
-    low, high = time.to_rows(moment.start - reach_s), time.to_rows(moment.end + reach_s)
+    time, reach_s = catalogue.footage(stretch.start).time, max(CONTEXT_S, (moment.end - moment.start) / 2)
+    return _touched(catalogue, stretch, time.to_rows(moment.start - reach_s), time.to_rows(moment.end + reach_s))
+
+
+def _touched(catalogue: Catalogue, stretch: range, low: float, high: float) -> range:
+    """A stretch, with the windows of its video that answer for the feature rows from `low` to `high`."""
+    own = catalogue.rows[catalogue.ids[stretch.start]]
     first, last = stretch.start, stretch.stop
     while first > own.start and catalogue.windows[first].owns_from > low:
         first -= 1

@@ -19,7 +19,7 @@ DOUBT = 0.2  # how far the codes may understate a promise
 NEAR_PEAK = 0.5  # The rows between a window's first and last that come this close to its best match best.
 AROUND_PEAK = 6  # rows on either side of those that are rescored too
 MOST_MATCH = 7.0  # where a match levels off
-DOUBLINGS, DOUBLING_BONUS, PADDING_MATCH = 3, 0.19, -2.0
+DOUBLINGS, DOUBLING_BONUS, PADDING_MATCH = 3, 0.16, -2.0
 
 
 class Size(NamedTuple):
@@ -42,7 +42,7 @@ def shortlist(
 ) -> dict[int, slice | None]:
     """Of the `allowed` windows, which are in order, those whose scores have the highest sum.
 
-    The surest come with the part of their rows that matches best, if rows were probed.
+    If rows were probed, they come best first, each with the part of its rows that matches best.
     """
     if size.sure >= len(allowed):
         return dict.fromkeys(allowed.tolist())
@@ -62,7 +62,7 @@ def shortlist(
     ]
     rows = rows[size.widened(RESCORED, DOUBT).best(promise(list(map(estimates, rows.tolist()))) + by_keys[rows])]
     best = rows[size.best(promise(scanned.rescored(rows.tolist())) + by_keys[rows])].tolist()
-    return dict.fromkeys(best) | {row: _near_peak(estimates(row)) for row in best[: size.sure]}
+    return {row: _near_peak(estimates(row)) for row in best}
 
 
 def _level(matches: np.ndarray) -> np.ndarray:
