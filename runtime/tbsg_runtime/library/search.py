@@ -21,7 +21,7 @@ from tbsg_runtime.results.occurrences import is_new
 
 READINGS = 3  # spans to ask for, for each occurrence wanted
 MOMENTS_PER_WINDOW = 10  # of a model that ranks each window alone, before those of the same occurrence are dropped
-RIVAL_MARGIN = 0.24  # of a promise: the training-free model seldom prefers a window that is further behind
+RIVAL_MARGIN = 0.2  # of a promise: the training-free model seldom prefers a window that is further behind
 STRETCHES_AT_ONCE = 80  # bounds the memory that a long shortlist takes
 CONTEXT_S = 10.0  # A moment is judged by this much on either side, or by half its length if that is more.
 BEYOND_S = 4.0  # how far a moment may reach past the rows that match best
@@ -49,9 +49,10 @@ class Request(NamedTuple):
 
         Where only the rows' match counts, the shortlist can tell how many are close.
         """
-        most = self.shortlist or max(2 * self.top_k, 6 + round(6 * math.log10(max(total, 1000))))
+        digits = math.log10(max(total, 1000))
+        most = self.shortlist or max(2 * self.top_k, 6 + round(6 * digits))
         if by_rows_alone and not self.shortlist:
-            return Size(2 * most, max(self.top_k, 5), RIVAL_MARGIN)
+            return Size(round(most * digits / 2), max(self.top_k, 5), RIVAL_MARGIN * digits / 3)
         return Size(most, most)
 
 
