@@ -54,11 +54,8 @@ def _settled(model: FastConfig, config: Config, data: Dataset, text: Text) -> di
         raise TbsgError(
             "model.from_zero_shot takes rows that share a space with the text encoder, and no model.point_s."
         )
-    if (
-        shared and model.point_s is None and config.decoding == PRESETS["fast"].decoding
-        if model.from_zero_shot is None
-        else model.from_zero_shot
-    ):
+    grid_settings = model.point_s is not None or config.decoding != PRESETS["fast"].decoding
+    if model.from_zero_shot or (model.from_zero_shot is None and shared and not grid_settings):
         return {"from_zero_shot": True, "point_s": data.spec.time.step_s}
     median_s = np.median([end - start for query in data.queries for start, end in query.spans])
     return {"from_zero_shot": False, "point_s": model.point_s or round(float(median_s) / TYPICAL_LENGTH, 3)}
