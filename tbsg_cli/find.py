@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tbsg_cli.options import AsJson, Backbone, Backend, MinScore, Precision, VideoStep
+from tbsg_cli.options import AsJson, Backbone, Backend, Clips, Export, MinScore, Pad, Precision, VideoStep
 from tbsg_runtime.base import defaults
 from tbsg_runtime.base.limits import MAX_TOP_K
 
@@ -21,7 +21,9 @@ def find(
     min_score: MinScore = defaults.MIN_SCORE,
     graph: Annotated[Path | None, Option(metavar="FILE", help="The video's scene graph, if you have it.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write a page that shows why.")] = None,
-    clips: Annotated[Path | None, Option(metavar="DIR", help="Cut the moments out.")] = None,
+    clips: Clips = None,
+    export: Export = None,
+    pad: Pad = 0.0,
     backbone: Backbone = None,
     step: VideoStep = None,
     backend: Backend = "auto",
@@ -33,10 +35,11 @@ def find(
     from tbsg_runtime.bundles.built_in import resolve
     from tbsg_runtime.results.find import find
     from tbsg_runtime.results.occurrences import render
+    from tbsg_runtime.results.takeaway import Takeaway
 
     def show(found: list[dict[str, Any]]) -> None:
         print(json.dumps(found) if as_json else render(found, "query"), flush=True)
 
     model = resolve(bundle, backbone, features=[video])
     with Retriever(model, backend, precision, backbone=backbone, step_s=step) as retriever:
-        find(retriever, video, sentences, top_k, min_score, graph, report, clips, show)
+        find(retriever, video, sentences, top_k, min_score, graph, report, Takeaway(clips, export, pad), show)

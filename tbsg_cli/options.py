@@ -42,6 +42,9 @@ Oracle = Annotated[bool, Option("--oracle", help="Accept graphs that give the an
 MinScore = Annotated[float, Option(min=0, max=1, help="0 always answers.")]
 Token = Annotated[str | None, Option(envvar="TBSG_TOKEN", metavar="SECRET", help="Sent as a bearer token.")]
 MovedBundle = Annotated[Path | None, Option("--bundle", metavar="BUNDLE", help="If the library's bundle has moved.")]
+Clips = Annotated[Path | None, Option(metavar="DIR", help="Cut the moments out.")]
+Export = Annotated[Path | None, Option(metavar="FILE", help="List them as .csv, or as a timeline: .xml or .edl.")]
+Pad = Annotated[float, Option(min=0, metavar="SECONDS", help="Added to both ends, for --clips and --export.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

@@ -1,7 +1,9 @@
 """Cut a moment out of a video. It is encoded afresh, so it starts on its own frame and not at a key frame."""
 
 import heapq
+import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -17,7 +19,21 @@ from tbsg_runtime.io.video.decoder import Shown
 from tbsg_runtime.io.video.frames import KIND, Frames
 from tbsg_runtime.io.video.picture import TICK, UNSPECIFIED, Converter, deinterlaced
 
-QUALITY = {"preset": "veryfast", "crf": "20", "bf": "0"}  # Reordered frames would blur an MP4's length.
+
+@dataclass(frozen=True)
+class Quality:
+    preset: str  # x264's
+    crf: int
+    most_pixels: float = math.inf
+    tune: str | None = None
+
+    @property
+    def options(self) -> dict[str, str]:
+        tune = {"tune": self.tune} if self.tune else {}
+        return {"preset": self.preset, "crf": str(self.crf), "bf": "0", **tune}  # Reordering blurs an MP4's length.
+
+
+TO_KEEP = Quality("veryfast", 20)
 
 
 def cut(frames: Frames, start_s: float, end_s: float, target: Path) -> None:
@@ -25,18 +41,19 @@ def cut(frames: Frames, start_s: float, end_s: float, target: Path) -> None:
     with atomic_file(target) as scratch:
         try:
             with av.open(str(scratch), "w", format="mp4", options={"movflags": "faststart"}) as output:
-                encode(frames, start_s, end_s, output)
+                for _ in encode(frames, start_s, end_s, output, TO_KEEP):
+                    pass
         except av.FFmpegError as error:
             if isinstance(error, OSError):
                 raise
             raise TbsgError(f"{target} could not be encoded: {describe(error)}.") from error
 
 
-def encode(frames: Frames, start_s: float, end_s: float, output: OutputContainer) -> None:
-    """The span as upright H.264 and stereo AAC, stamped from 0, into any container that takes them."""
-    pictures = _pictures(frames, start_s, end_s)
+def encode(frames: Frames, start_s: float, end_s: float, output: OutputContainer, quality: Quality) -> Iterator[None]:
+    """The span as upright H.264 and stereo AAC, stamped from 0, into any container. It yields after each frame."""
+    pictures = _pictures(frames, start_s, end_s, quality.most_pixels)
     first = next(pictures)
-    video = _video_stream(output, first[1], frames.rate)
+    video = _video_stream(output, first[1], frames.rate, quality)
     with naming(frames.path, KIND):
         has_sound = sound.has_sound(frames.path)
     audio = output.add_stream("aac", rate=sound.RATE, layout=sound.LAYOUT) if has_sound else None
@@ -54,6 +71,7 @@ def encode(frames: Frames, start_s: float, end_s: float, output: OutputContainer
             write(video.encode(frame))
         elif audio and isinstance(frame, av.AudioFrame):
             output.mux(audio.encode(frame))
+        yield
     write(video.encode())
     if audio:
         output.mux(audio.encode())
@@ -64,13 +82,14 @@ def _sound(frames: Frames, start_s: float, end_s: float) -> Iterator[sound.Piece
         yield from sound.sound(frames.path, frames.clock, start_s, end_s)
 
 
-def _pictures(frames: Frames, start_s: float, end_s: float) -> Iterator[Shown]:
+def _pictures(frames: Frames, start_s: float, end_s: float, most_pixels: float) -> Iterator[Shown]:
     """Each frame that is on screen in the span, ready to encode. All take the size of the first."""
     with naming(frames.path, KIND):
         timed = deinterlaced(frames.timed(start_s))
         shown_s, shown = start_s, next(timed)[1]
         upright = Converter(frames.pixel_aspect)(shown)
-        size = (max(2, upright.width // 2 * 2), max(2, upright.height // 2 * 2))
+        scale = min(1.0, math.sqrt(most_pixels / (upright.width * upright.height)))
+        size = (max(2, int(scale * upright.width) // 2 * 2), max(2, int(scale * upright.height) // 2 * 2))
         convert = Converter(frames.pixel_aspect, size, "yuv420p")
         while True:
             next_s, following = next(timed, (shown_s + 1 / frames.rate, None))
@@ -86,8 +105,8 @@ def _pictures(frames: Frames, start_s: float, end_s: float) -> Iterator[Shown]:
             shown_s, shown = next_s, following
 
 
-def _video_stream(output: OutputContainer, first: av.VideoFrame, rate: float) -> av.VideoStream:
-    stream = output.add_stream("libx264", rate=max(1, round(rate)), options=QUALITY)
+def _video_stream(output: OutputContainer, first: av.VideoFrame, rate: float, quality: Quality) -> av.VideoStream:
+    stream = output.add_stream("libx264", rate=max(1, round(rate)), options=quality.options)
     encoder = stream.codec_context
     encoder.width, encoder.height, encoder.pix_fmt, encoder.time_base = first.width, first.height, "yuv420p", TICK
     encoder.colorspace, encoder.color_range = first.colorspace, first.color_range
