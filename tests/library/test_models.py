@@ -79,8 +79,8 @@ def test_switching_opens_no_file_and_a_kill_leaves_one_model_or_the_other(bundle
     with Library("fast", backend="cpu") as before:
         kills = each_kill(monkeypatch, lambda: Library("fast", bundles("paper"), "cpu", switch=True).close())
         seen = [answers("fast") for _ in kills]
-        with pytest.raises(TbsgError, match="switched to another model"):
-            before.search("a door")
+        with Library("fast", backend="cpu") as after:
+            assert before.search("a door") == after.search("a door")
     assert old != new and old in seen and all(each in (old, new) for each in seen) and answers("fast") == new
 
 

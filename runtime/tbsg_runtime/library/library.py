@@ -1,10 +1,11 @@
 """The public way to fill and search a library."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 
 from tbsg_runtime.backends.base import Precision
 from tbsg_runtime.backends.selection import BackendName
@@ -16,13 +17,25 @@ from tbsg_runtime.core.pipeline import EncodedVideo, Stopwatch, check_request
 from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.folders import walk
 from tbsg_runtime.library.catalogue import Catalogue, Reader
-from tbsg_runtime.library.records import Entry
+from tbsg_runtime.library.places import chosen
+from tbsg_runtime.library.records import Entry, model_identity
 from tbsg_runtime.library.search import Hit, Request, search, stored_videos
 from tbsg_runtime.library.sources import Companions, Scan, Wants
 from tbsg_runtime.scene.graph import SceneGraph
 
 if TYPE_CHECKING:
     from tbsg_runtime.library.indexer import Indexer, Outcome
+    from tbsg_runtime.library.store import Store
+
+Value = TypeVar("Value")
+
+
+class _Opened(NamedTuple):
+    """What belongs to one model, and so is replaced together."""
+
+    store: "Store"
+    retriever: Retriever
+    read: Reader
 
 
 class Library:
@@ -37,7 +50,7 @@ class Library:
     library, if the bundle has moved, or to `switch` the library to another model of the same encoder. A bare
     "zero-shot" is for `backbone`, or else for the library's encoder, or else for that of the first `features` files.
     `backend`, `precision`, `threads` and `step_s` are as for `Retriever`.
-    Each search sees what other processes have indexed.
+    Each search sees what other processes have indexed, and follows them to another model.
     """
 
     def __init__(
@@ -62,37 +75,86 @@ class Library:
 
         if (create or switch) and bundle is None:
             raise TbsgError("A new library needs a bundle." if create else "Name the bundle to switch to.")
-        self.location, self.store = str(location), Store(location, may_be_new=create)
+        self.location, store = str(location), Store(location, may_be_new=create)
         self._open_model = lambda name: Retriever(name, backend, precision, threads, backbone=backbone, step_s=step_s)
         self._step_s = step_s
         self._any_encoder = (
             create and not (backbone or features) and str(bundle) == ZERO_SHOT and is_built_in(ZERO_SHOT)
         )
-        self._reader: Reader | None = None
-        self._name = choose_bundle(self.store, bundle, backbone, features, switch)
-        self._use_model(switch, record=create)
+        self._following, self._is_closed = threading.Lock(), False
+        self._name = choose_bundle(store, bundle, backbone, features, switch)
+        self._use_model(store, switch, record=create)
 
-    def _use_model(self, switch: bool, record: bool) -> None:
+    def _use_model(self, store: "Store", switch: bool, record: bool) -> None:
         from tbsg_runtime.library.opening import align
 
-        self.retriever = self._open_model(self._name)
+        retriever = self._open_model(self._name)
         try:
-            align(self.store, self.retriever, self._name, switch, record)
+            align(store, retriever, self._name, switch, record)
         except BaseException:
-            self.close()
+            retriever.close()
+            store.close()
             raise
-        self._reader = Reader(self.store, self.retriever.bundle)
+        self._opened = _Opened(store, retriever, Reader(store, retriever.bundle))
 
-    def search(self, query: str, top_k: int = 10, min_score: float = 0.0, shortlist: int | None = None) -> list[Hit]:
-        """The moments that best match a sentence, best first. A longer `shortlist` is slower and misses less."""
-        return self.answer([Request(query, top_k, min_score, shortlist)])[0]
+    @property
+    def store(self) -> "Store":
+        return self._opened.store
+
+    @property
+    def retriever(self) -> Retriever:
+        return self._opened.retriever
+
+    def _with_model(self, work: Callable[[_Opened], Value]) -> Value:
+        """If the library turns out to have been switched, the work is done again with its new model."""
+        from tbsg_runtime.library.store import Switched
+
+        if self._is_closed:
+            raise TbsgError("This library is closed.")
+        try:
+            return work(opened := self._opened)
+        except Switched:
+            with self._following:
+                if self._opened is opened:  # Other threads may be using its model, so that is let go and not closed.
+                    self._follow_switch()
+        return work(self._opened)
+
+    def _follow_switch(self) -> None:
+        from tbsg_runtime.library.opening import choose_bundle
+        from tbsg_runtime.library.store import Store
+
+        name = choose_bundle(store := Store(self.store.folder or self.location), None, None, (), switch=False)
+        if model_identity((retriever := self._open_model(name)).bundle) != store.about.model:
+            retriever.close()
+            raise TbsgError(f"The library {self.location} was switched to a model that is not the one in {name}.")
+        self._name, self._opened = name, _Opened(store, retriever, Reader(store, retriever.bundle))
+
+    def _read(self, work: Callable[[Retriever, Catalogue], Value]) -> Value:
+        return self._with_model(lambda opened: opened.read(lambda catalogue: work(opened.retriever, catalogue)))
+
+    def search(
+        self,
+        query: str,
+        top_k: int = 10,
+        min_score: float = 0.0,
+        shortlist: int | None = None,
+        *,
+        folder: Path | str | None = None,
+        video: Path | str | None = None,
+    ) -> list[Hit]:
+        """The moments that best match a sentence, best first. A longer `shortlist` is slower and misses less.
+
+        `folder` or `video` keeps to that part of the library. Any end of its path will do.
+        """
+        among = chosen(self.catalogue(), folder, video) if folder or video else None
+        return self.answer([Request(query, top_k, min_score, shortlist, among=among)])[0]
 
     def answer(self, requests: Sequence[Request], clock: Stopwatch | None = None) -> list[list[Hit]]:
         """Several searches of one version of the library."""
         for request in requests:
             self.check(request)
         return self._read(
-            lambda catalogue: [search(self.retriever, catalogue, x, clock or Stopwatch()) for x in requests]
+            lambda retriever, catalogue: [search(retriever, catalogue, x, clock or Stopwatch()) for x in requests]
         )
 
     def check(self, request: Request) -> None:
@@ -108,15 +170,15 @@ class Library:
     def encoded(self, video: Path | str) -> EncodedVideo:
         """One of `videos`, ready for `retriever.find`."""
 
-        def read(catalogue: Catalogue) -> EncodedVideo:
-            return stored_videos(self.retriever, catalogue, [catalogue.rows[self._entry(catalogue, video).id]])[0]
+        def read(retriever: Retriever, catalogue: Catalogue) -> EncodedVideo:
+            return stored_videos(retriever, catalogue, [catalogue.rows[self._entry(catalogue, video).id]])[0]
 
         return self._read(read)
 
     def features(self, video: Path | str) -> FeatureFile:
         """The rows of one of `videos`, which the `encode` of any model of the same encoder takes."""
 
-        def read(catalogue: Catalogue) -> FeatureFile:
+        def read(_: Retriever, catalogue: Catalogue) -> FeatureFile:
             if not (entry := self._entry(catalogue, video)).footage.row_count:
                 raise TbsgError(f"{video} was indexed by a release that kept no rows. Index its folder again.")
             return catalogue.archive.features(entry)
@@ -125,7 +187,7 @@ class Library:
 
     def graph(self, video: Path | str) -> SceneGraph | None:
         """The scene graph of one of `videos`, without its visual features."""
-        return self._read(lambda each: each.shown_graph(each.rows[self._entry(each, video).id][0]))
+        return self._read(lambda _, each: each.shown_graph(each.rows[self._entry(each, video).id][0]))
 
     def _entry(self, catalogue: Catalogue, video: Path | str) -> Entry:
         if not (entry := catalogue.entries.get(self.store.video_id(video))):
@@ -170,7 +232,7 @@ class Library:
         if (name := resolve(ZERO_SHOT, features=walk(folder, quiet=True))) not in (self._name, resolve(ZERO_SHOT)):
             self._name = name
             self.retriever.close()
-            self._use_model(switch=True, record=True)
+            self._use_model(self.store, switch=True, record=True)
 
     def forget(self, folder: Path | str) -> "Outcome":
         """Take out a folder's videos, or one video, with their rows. It need not exist, and no file is deleted."""
@@ -183,20 +245,14 @@ class Library:
     def _indexer(self) -> "Indexer":
         from tbsg_runtime.library.indexer import Indexer
 
-        return Indexer(self.store, self.retriever, self._read, self._step_s)
+        return self._with_model(lambda opened: Indexer(*opened, self._step_s))
 
     def catalogue(self) -> Catalogue:
         """The newest version."""
-        return self._read(lambda catalogue: catalogue)
-
-    @property
-    def _read(self) -> Reader:
-        if self._reader is None:
-            raise TbsgError("This library is closed.")
-        return self._reader
+        return self._read(lambda _, catalogue: catalogue)
 
     def close(self) -> None:
-        self._reader = None
+        self._is_closed = True
         self.retriever.close()
         self.store.close()
 

@@ -35,6 +35,10 @@ LANCE_ERRORS = (RuntimeError, ValueError, OSError)  # It has no type of its own,
 Value = TypeVar("Value")
 
 
+class Switched(TbsgError):
+    """The library has another model than when it was opened."""
+
+
 class Store:
     """A folder or an object-store URI. If it `is_new`, it has no `about` until `create`."""
 
@@ -60,9 +64,9 @@ class Store:
             return False
         with self.reporting():
             self._database = self._writable = lancedb.connect(self.folder or self.location)
-        return bool({VIDEOS, VERSION_1} & self._names())
+        return bool({VIDEOS, VERSION_1} & self.names())
 
-    def _names(self) -> set[str]:
+    def names(self) -> set[str]:
         with self.reporting():
             return set(self._database.list_tables().tables)
 
@@ -70,7 +74,8 @@ class Store:
         folder = self.folder
         if not may_be_new:
             reason = "it does not exist" if folder and not folder.exists() else f"it has no {VIDEOS}.lance"
-            raise TbsgError(f"{self.location} is not a library: {reason}. Make one with `tbsg index`.")
+            remedy = "Make one with `tbsg index`, or an empty one with `tbsg serve --create`."
+            raise TbsgError(f"{self.location} is not a library: {reason}. {remedy}")
         if folder and (folder == Path.cwd() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir())))):
             raise TbsgError(f"{self.location} is not a library, and a new one needs a folder of its own.")
 
@@ -90,7 +95,7 @@ class Store:
             try:
                 return self._about(self.table(VIDEOS))
             except StoreError:
-                if VERSION_1 not in self._names():
+                if VERSION_1 not in self.names():
                     raise
                 return self._about(self.table(VERSION_1))
 
@@ -115,7 +120,7 @@ class Store:
         if about.made != self.about.made:
             raise TbsgError(f"The library {self.location} has been replaced by another. Open it again.")
         if about.model != self.about.model:
-            raise TbsgError(f"The library {self.location} has been switched to another model. Open it again.")
+            raise Switched(f"The library {self.location} was switched to another model meanwhile. Try again.")
         return table
 
     def select(self, table: Any, columns: Sequence[str], where: str | None = None) -> dict[str, list[Any]]:
@@ -168,8 +173,7 @@ class Store:
 
         `data` has what is new to each of the other tables.
         """
-        if self._private:
-            raise TbsgError(f"The library {self.location} cannot be written to.")
+        self.check_writable()
         with self.writing():
             table = self.latest()
             for name, records in data.items():
@@ -184,6 +188,10 @@ class Store:
                     merge.execute(self._entry_table(entries))
                 elif removed:
                     table.delete(among("id", removed))
+
+    def check_writable(self) -> None:
+        if self._private:
+            raise TbsgError(f"The library {self.location} cannot be written to.")
 
     def add(self, name: str, records: Sequence[Record]) -> None:
         """Whole contents. One that the table has already, from a killed or another writer, is left as it is."""
@@ -233,7 +241,7 @@ class Store:
                         delete_unverified=bool(self.folder),
                         compaction_options={"target_rows_per_fragment": per_file, "batch_size": 64, "num_threads": 1},
                     )
-            for name in self._names() - {self.about.encoded}:
+            for name in self.names() - {self.about.encoded}:
                 if name == VERSION_1 or re.fullmatch(tables.ENCODED + "[0-9a-f]{16}", name):
                     with self.reporting("written"):
                         self._database.drop_table(name)

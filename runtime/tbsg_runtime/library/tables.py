@@ -16,7 +16,7 @@ from tbsg_runtime.core.spec import RowSpec
 from tbsg_runtime.io.storage import Frozen
 from tbsg_runtime.library.records import Layout, column, model_identity
 
-VIDEOS, ROWS, GRAPHS, ENCODED = "videos", "rows", "graphs", "encoded-"
+VIDEOS, ROWS, GRAPHS, MARKS, ENCODED = "videos", "rows", "graphs", "marks", "encoded-"
 VERSION_1 = "windows"  # its only table
 ABOUT_KEY = "tbsg"  # in the metadata of the `id` column
 
@@ -35,8 +35,17 @@ ENTRIES = pa.schema(
     ]
 )
 # Compressing rows would save a twelfth of their size, and nearly double the time to read them.
-_DATA = pa.field("data", pa.large_binary(), metadata={"lance-encoding:compression": "none"})
+_UNCOMPRESSED = {"lance-encoding:compression": "none"}
+_DATA = pa.field("data", pa.large_binary(), metadata=_UNCOMPRESSED)
 PIECES = pa.schema([("content", pa.string()), ("piece", pa.int32()), _DATA])
+MARK_COLUMNS = pa.schema(
+    [
+        *((name, pa.string()) for name in ("id", "video", "name", "sha256", "query", "verdict")),
+        *((name, pa.float64()) for name in ("start", "end", "made")),
+        ("revision", pa.int32()),
+        ("deleted", pa.bool_()),
+    ]
+)
 
 
 def windows_schema(layout: Layout) -> pa.Schema:
@@ -46,7 +55,7 @@ def windows_schema(layout: Layout) -> pa.Schema:
             *((name, pa.int32()) for name in ("window", "first", "last")),
             *((name, pa.float64()) for name in ("owns_from", "owns_to")),
             ("graph", pa.large_binary()),  # in a video's first window, without features
-            *((column(name), pa.large_binary()) for name in layout.stored),
+            *(pa.field(column(name), pa.large_binary(), metadata=_UNCOMPRESSED) for name in layout.stored),
         ]
     )
 
