@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tbsg_cli.options import AsJson, Backbone, Backend, Durations, MinScore, MovedBundle, Precision, Token, VideoStep
+from tbsg_cli.options import (
+    AsJson,
+    Backbone,
+    Backend,
+    Clips,
+    Durations,
+    Export,
+    MinScore,
+    MovedBundle,
+    Pad,
+    Precision,
+    Settings,
+    Token,
+    VideoStep,
+)
 from tbsg_runtime.base import defaults
 from tbsg_runtime.base.limits import MAX_TOP_K
 
@@ -71,6 +85,11 @@ def search(
     shortlist: Annotated[
         int | None, Option(min=1, help="Windows to localise in. [default: from 24, growing with the library]")
     ] = None,
+    folder: Annotated[Path | None, Option(metavar="DIR", help="Only the videos in this folder, at any depth.")] = None,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Only this video.")] = None,
+    clips: Clips = None,
+    export: Export = None,
+    pad: Pad = 0.0,
     bundle: MovedBundle = None,
     backbone: Backbone = None,
     backend: Backend = "auto",
@@ -80,12 +99,70 @@ def search(
     """Find the moments in a whole library that a sentence describes."""
     from tbsg import Library
     from tbsg_runtime.results.occurrences import note_no_match, render
+    from tbsg_runtime.results.takeaway import Takeaway
 
+    (takeaway := Takeaway(clips, export, pad)).check()
     with Library(library, bundle, backend, precision, backbone=backbone) as opened:
-        found = [hit.as_json(sentence) for hit in opened.search(sentence, top_k, min_score, shortlist)]
+        hits = opened.search(sentence, top_k, min_score, shortlist, folder=folder, video=video)
+    found = [hit.as_json(sentence) for hit in hits]
     if not found and min_score:
         note_no_match(sentence, min_score)
-    print(json.dumps(found) if as_json else render(found, "video"))
+    print(json.dumps(found) if as_json else render(found, "video"), flush=True)
+    takeaway.write(found)
+
+
+def marks(
+    library: Annotated[str, Argument(metavar="LIBRARY")],
+    files: Annotated[
+        list[Path] | None, Option("--import", metavar="FILE", help="Add these annotations instead. Repeatable.")
+    ] = None,
+    bundle: MovedBundle = None,
+) -> None:
+    """Print a library's marks as Moment-DETR jsonl, or import some."""
+    from tbsg import Library
+    from tbsg.data.annotations import read_annotations
+    from tbsg_runtime.base.console import log
+
+    annotations = read_annotations(files or ())
+    with Library(library, bundle) as opened:
+        from tbsg_runtime.library.mark_files import as_jsonl, import_marks
+        from tbsg_runtime.library.marks import Marks
+
+        if not files:
+            print(as_jsonl(Marks(opened).placed(), opened.catalogue()), end="")
+            return
+        imported = import_marks(Marks(opened), opened.catalogue(), annotations)
+    for fault in imported.faults:
+        log.error("%s", fault)
+    print(f"{imported.added} added, {imported.known} already there, {len(imported.faults)} failed")
+    raise typer.Exit(int(bool(imported.faults)))
+
+
+def improve(
+    library: Annotated[str, Argument(metavar="LIBRARY")],
+    undo: Annotated[bool, Option("--undo", help="Switch back to the model before the last improvement.")] = False,
+    settings: Settings = None,
+    bundle: MovedBundle = None,
+    backend: Backend = "auto",
+    precision: Precision = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train on a library's own rows and marks, and switch to the new model if it is better on held-out videos."""
+    from tbsg import Library
+
+    with Library(library, bundle, backend, precision) as opened:
+        from tbsg_runtime.library.improvements import Improvements
+
+        improvements = Improvements(opened)
+        if undo:
+            name = improvements.switch_back()
+            print(json.dumps({"model": name}) if as_json else f"The library is searched with {name} again.")
+            return
+        improvements.check_can_train()
+        from tbsg_export.improve import improve
+
+        report = improve(improvements, settings or ())
+    print(report.model_dump_json() if as_json else report)
 
 
 def serve(
@@ -96,7 +173,8 @@ def serve(
     max_upload_mb: Annotated[int, Option(min=1, help="The largest request.")] = defaults.MAX_UPLOAD_MB,
     queue: Annotated[int, Option(min=1, help="Requests that may wait. More are answered 429.")] = defaults.QUEUE,
     uploads: Annotated[Path | None, Option(metavar="DIR", help="[default: in the library's folder]")] = None,
-    read_only: Annotated[bool, Option("--read-only", help="Take no uploads.")] = False,
+    read_only: Annotated[bool, Option("--read-only", help="Take no uploads, marks or training.")] = False,
+    create: Annotated[bool, Option("--create", help="Start an empty library if there is none.")] = False,
     bundle: MovedBundle = None,
     backbone: Backbone = None,
     backend: Backend = "auto",
@@ -104,18 +182,22 @@ def serve(
 ) -> None:
     """Serve a library with a search page, or a bundle as a stateless service."""
     from tbsg import Library, Retriever
+    from tbsg.data.annotations import read_annotations
     from tbsg_runtime.base.extras import needing
-    from tbsg_runtime.bundles.built_in import is_built_in
+    from tbsg_runtime.bundles.built_in import ZERO_SHOT, is_built_in
     from tbsg_runtime.bundles.bundle import MANIFEST
 
     with needing("server", "Serving"):
+        from tbsg_runtime.library.store import Store
         from tbsg_runtime.server.run import listen, serve
         from tbsg_runtime.server.settings import Settings
 
     token = os.environ.get("TBSG_TOKEN") if token is None else token  # Typer takes an empty variable for none.
-    settings = Settings(host, port, token, max_upload_mb << 20, queue, uploads, read_only)
+    settings = Settings(host, port, token, max_upload_mb << 20, queue, uploads, read_only, read_annotations)
     with listen(settings) as listener:
         if is_built_in(target) or Path(target, MANIFEST).is_file():
             serve(Retriever(target, backend, precision, backbone=backbone), listener, settings)
         else:
-            serve(Library(target, bundle, backend, precision, backbone=backbone), listener, settings)
+            is_new = create and Store(target, may_be_new=True).is_new
+            model = bundle or (ZERO_SHOT if is_new else None)
+            serve(Library(target, model, backend, precision, create=is_new, backbone=backbone), listener, settings)

@@ -24,6 +24,8 @@ COMMANDS: dict[str, Any] = {
     "search": library.search,
     "serve": library.serve,
     "switch": library.switch,
+    "marks": library.marks,
+    "improve": library.improve,
     "extract": extraction.extract,
     "import": extraction.import_graphs,
     "check": models.check,

@@ -3,16 +3,12 @@ import json
 import re
 import signal
 import socket
-import subprocess
-import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-import urllib3
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -21,31 +17,15 @@ from tbsg.data.survey import DataFiles, open_dataset
 from tbsg_runtime.bench.http import Client
 from tbsg_runtime.io.video.frames import Frames
 from tests.helpers import write_sample
+from tests.server.calls import get, start, until, upload
 from tests.videos import write_scenes
 
 QUERY = {"query": "a person opens the door."}
 
 
-def get(client, path, **headers):
-    return urllib3.request("GET", client.url + path, headers=headers, retries=False)
-
-
 def metric(client, name, **labels):
     families = text_string_to_metric_families(client.request("GET", "/metrics").data.decode())
     return sum(s.value for family in families for s in family.samples if (s.name, s.labels) == (name, labels))
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return value
-
-
-def upload(client, name, data):
-    job = client.json("POST", "/videos", {"file": (name, data)})["job"]
-    return until(lambda: (now := client.json("GET", f"/jobs/{job}"))["state"] in ("done", "failed") and now)
 
 
 def test_search_and_find_answer_as_python_does(serve, library, clips, tbsg):
@@ -54,14 +34,14 @@ def test_search_and_find_answer_as_python_does(serve, library, clips, tbsg):
     ids = [hit.pop("id") for hit in hits]
     assert hits == [{**QUERY, **hit._asdict()} for hit in library.search(QUERY["query"], 3)]
     expected = tbsg("find", "zero-shot", hits[0]["video"], QUERY["query"], "--min-score=0", "--json", "--backend=cpu")
-    assert client.json("GET", f"/videos/{ids[0]}/find", QUERY) == json.loads(expected[1])
+    found = client.json("GET", f"/videos/{ids[0]}/find", QUERY)  # from rows that were stored in half precision
+    assert found == [each | {"score": pytest.approx(each["score"], rel=0.01)} for each in json.loads(expected[1])]
 
     scores = np.array(client.json("GET", f"/videos/{ids[0]}/timeline", QUERY))
     duration_s = client.json("GET", f"/videos/{ids[0]}")["duration_s"]
     assert scores[int((hits[0]["start"] + hits[0]["end"]) / 2 / duration_s * len(scores))] == scores.max()
     assert scores.max() == pytest.approx(hits[0]["score"], abs=1e-4)
-    triplets = client.json("GET", f"/videos/{ids[0]}/triplets", {"start": 2, "end": 9})
-    assert triplets and all(2 <= start <= end <= 9 for each in triplets for start, end in each["spans"])
+    assert client.json("GET", f"/videos/{ids[0]}/triplets", {"start": 2, "end": 9}) == []
     for stage in ("text", "shortlist", "read", "localiser", "decoding"):
         assert metric(client, "tbsg_stage_seconds_count", stage=stage) == 1
     assert metric(client, "tbsg_request_seconds_count", route="/videos/{id}/find", status="200") == 1
@@ -121,22 +101,23 @@ def test_the_api_docs_load_nothing_from_elsewhere(serve, library):
 
 
 def test_waiting_searches_share_a_batch_and_a_full_queue_answers_at_once(serve, library, monkeypatch):
-    sentences = [f"a person opens door {index}" for index in range(6)]
+    sentences = [f"a person opens door {index}" for index in range(7)]
     expected = [[hit.score for hit in library.search(sentence)] for sentence in sentences]
     sizes, go, answer = [], threading.Event(), library.answer
     monkeypatch.setattr(library, "answer", lambda each, clock: (sizes.append(len(each)), go.wait(), answer(each))[2])
     client = serve(library, queue=5)
-    with ThreadPoolExecutor(6) as pool:
+    with ThreadPoolExecutor(7) as pool:
         try:
-            calls = [pool.submit(client.json, "GET", "/search", {"query": sentences[0]})]
-            until(lambda: sizes)
-            calls += [pool.submit(client.json, "GET", "/search", {"query": each}) for each in sentences[1:]]
+            calls = []
+            for sentence in sentences:
+                calls.append(pool.submit(client.json, "GET", "/search", {"query": sentence}))
+                until(lambda: len(sizes) == min(2, len(calls)))  # One for each worker, and the rest wait.
             until(lambda: metric(client, "tbsg_waiting_requests", queue="search") == 5)
             refused = client.request("GET", "/search", QUERY)
             assert (refused.status, refused.headers["Retry-After"], get(client, "/health").status) == (429, "1", 200)
         finally:
             go.set()
-        assert [[hit["score"] for hit in call.result()] for call in calls] == expected and sizes == [1, 5]
+        assert [[hit["score"] for hit in call.result()] for call in calls] == expected and sizes == [1, 1, 5]
 
 
 def test_uploads(serve, library, tmp_path):
@@ -212,20 +193,13 @@ def test_an_upload_past_the_limit_is_refused_before_it_ends(serve, library, decl
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
-def start(*arguments, before=""):
-    code = f"import sys; sys.modules['torch'] = None; {before}\nfrom tbsg_cli.main import main; main()"
-    command = [sys.executable, "-c", code, "serve", *map(str, arguments), "--port=0", "--backend=cpu"]
-    process = subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True)
-    return process, Client(process.stdout.readline().strip(), connections=8)
-
-
 def test_shutdown_finishes_searches_and_uploads(library, tmp_path):
     slow = "import time, tbsg; f = tbsg.Library.answer; tbsg.Library.answer = lambda *a: time.sleep(0.7) or f(*a)"
     process, client = start(library.location, before=slow)
     with process, ThreadPoolExecutor(3) as pool:
         try:
             video = write_scenes(tmp_path / "late.mp4").read_bytes()
-            calls = [pool.submit(client.json, "GET", "/search", QUERY) for _ in range(2)]
+            calls = [pool.submit(client.json, "GET", "/search", QUERY) for _ in range(3)]
             until(lambda: metric(client, "tbsg_waiting_requests", queue="search") or calls[0].done())
             client.json("POST", "/videos", {"file": ("late.mp4", video)})
         finally:

@@ -1,92 +1,114 @@
 """The page, in headless Chromium."""
 
-import os
+import json
 import re
-import shutil
 import threading
-from hashlib import sha256
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
+import numpy as np
+import opentimelineio as otio
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tbsg import Library
 from tbsg.data.annotations import read_annotations
-from tests.videos import write_scenes
-
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-SENTENCE = "<script>alert(1)</script> a door"
-
-pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the PATH")
-expect.set_options(timeout=30_000)
+from tbsg_runtime.io.video.frames import Frames
+from tbsg_runtime.server import improving
+from tests.helpers import TEXT
+from tests.server.calls import SENTENCE, download, mark, search, send, set_ends
+from tests.videos import write_scenes, write_video
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-quic"])
+def address(page):
+    return {key: value for key, (value,) in parse_qs(urlsplit(page.evaluate("location.href")).query).items()}
 
 
-@pytest.fixture
-def page(browser):
-    """No test may meet a script error, a dialog, or a request to another site."""
-    faults = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog))
-        page.on(
-            "request",
-            lambda request: "//127.0.0.1:" in request.url or request.url[:5] == "data:" or faults.append(request),
-        )
-        yield page
-    assert not faults
+def stored(client):
+    return [(x["query"], x["start"], x["end"], x["verdict"]) for x in client.json("GET", "/marks")]
 
 
-@pytest.fixture(autouse=True)
-def always_answer(monkeypatch):
-    monkeypatch.setattr("tbsg_runtime.base.defaults.MIN_SCORE", 0)
+def expect_marks(page, count):
+    expect(page.locator("#marks-tab")).to_have_text(f"Marks ({count})" if count else "Marks")
 
 
-def search(page, sentence=SENTENCE):
-    page.get_by_role("searchbox").fill(sentence)
-    page.keyboard.press("Enter")
-
-
-def test_results_play_and_names_stay_text(page, serve, library):
+def test_results_play_names_stay_text_and_the_address_holds_it_all(page, serve, library):
     hits = library.search(SENTENCE)
     page.goto(serve(library).url)
-    expect(page.get_by_role("status")).to_contain_text("2 videos")
+    expect(page.locator("#size")).to_contain_text("2 videos")
     search(page)
     expect(page.locator(".result .name")).to_have_text([Path(hit.video).name for hit in hits])
-    expect(page.get_by_role("status")).to_contain_text(SENTENCE)
+    expect(page.locator("#status")).to_contain_text(SENTENCE)
     expect(page.locator(".result img").first).to_have_js_property("naturalWidth", 64)
+    assert address(page) == {"query": SENTENCE}
 
     index = max(range(len(hits)), key=lambda index: hits[index].start)
-    page.evaluate("player.addEventListener('playing', () => (window.playedFrom = player.currentTime))")
+    page.evaluate("player.addEventListener('playing', () => (window.playedFrom ??= player.currentTime))")
     page.evaluate("player.defaultPlaybackRate = player.playbackRate = 4")
     page.locator(".result").nth(index).click()
-    expect(page.locator("#player")).to_have_js_property("paused", True)
+    page.wait_for_function(
+        f"() => window.playedFrom && player.paused && player.currentTime >= {min(hits[index].end, 19.5)}"
+    )
     assert page.evaluate("playedFrom") == pytest.approx(hits[index].start, abs=1.5) and hits[index].start > 5
-    assert page.evaluate("player.currentTime") >= min(hits[index].end, 19.5)
-    expect(page.locator("#triplets li").first).to_contain_text("person ·")
+    page.reload()
+    expect(page.locator(".result").nth(index)).to_have_attribute("aria-current", "true")
+    expect(page.locator("#player")).to_have_js_property("currentTime", hits[index].start)
+
     expect(page.locator("#curve")).to_have_attribute("points", re.compile(r"(\S+ ){1000}"))
+    peak = next(hit for hit in hits if hit.video == hits[index].video and hit != hits[index])
+    width = page.locator("#timeline").bounding_box()["width"]
+    page.locator("#timeline").click(position={"x": width * (peak.start + peak.end) / 40, "y": 30})
+    assert [float(address(page)[side]) for side in ("start", "end")] == pytest.approx([peak.start, peak.end], abs=0.01)
+    page.go_back()
+    expect(page.locator("#start")).to_have_attribute("aria-valuenow", f"{hits[index].start:g}")
+    page.go_back(), page.go_back()
+    expect(page.get_by_role("searchbox")).to_have_value("")
+    expect(page.locator("#videos .row")).to_have_count(2)
 
 
-def test_marks_by_keyboard_and_mouse_become_annotations(page, serve, library, tmp_path):
-    hits = library.search(SENTENCE)
-    page.goto(url := serve(library).url)
+def test_more_results_folders_namesakes_and_one_video(page, serve, zero_shot, tmp_path):
+    for folder in "ab":
+        (tmp_path / "videos" / folder).mkdir(parents=True)
+    write_video(tmp_path / "videos/a/IMG.mp4", np.arange(8) / 4, lambda _: np.zeros((96, 48, 3), np.uint8))
+    for seed in range(11):
+        write_scenes(tmp_path / f"videos/b/{seed or 'IMG'}.mp4", 2, seed)
+    with Library(tmp_path / "library", "zero-shot", "cpu", create=True) as library:
+        library.index(tmp_path / "videos")
+        page.goto(f"{serve(library).url}/?query=a+door")
+        expect(page.locator(".result")).to_have_count(10)
+        page.click("#more")
+        expect(page.locator(".result")).to_have_count(len(library.search("a door", 20)))
+        page.select_option("#folder", label="a (1)")
+        expect(page.locator(".result .name")).to_have_text(["a/IMG.mp4"] * len(library.search("a door", folder="a")))
+        expect(page.locator(".result img").first).to_have_css("object-fit", "contain")
+        page.select_option("#folder", "")
+        page.click("#videos-tab")
+        page.fill("#named", "img")
+        expect(page.locator("#videos .name")).to_have_text(["a/IMG.mp4", "b/IMG.mp4"])
+        page.locator("#videos .row").last.click()
+        page.click("#within")
+        expect(page.locator("#everywhere")).to_contain_text("b/IMG.mp4")
+        expect(page.locator(".result .name")).to_have_text(
+            ["b/IMG.mp4"] * len(library.search("a door", video="b/IMG.mp4"))
+        )
+
+
+def test_a_result_is_corrected_and_marked_by_keyboard_and_mouse(page, serve, library):
+    hits, client = library.search(SENTENCE), serve(library)
+    page.goto(client.url)
     search(page)
     expect(page.locator(".result")).to_have_count(len(hits))
-    expect(page.locator("#download")).to_be_disabled()
 
     def tab_to(selector):
-        for _ in range(40):
+        for _ in range(60):
             page.keyboard.press("Tab")
             if page.evaluate("selector => document.activeElement.matches(selector)", selector):
                 return
         raise AssertionError(f"Tab never reaches {selector}")
 
+    page.click("#wrong")
+    expect(page.locator(".result .verdict").first).to_have_text("✗ wrong")
+    page.get_by_role("searchbox").focus()
     tab_to(".result")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
@@ -95,34 +117,130 @@ def test_marks_by_keyboard_and_mouse_become_annotations(page, serve, library, tm
         page.keyboard.press(key)
     tab_to("#right")
     page.keyboard.press("Space")
+    expect_marks(page, 2)
     line, handle = page.locator("#timeline").bounding_box(), page.locator("#end").bounding_box()
     page.mouse.move(handle["x"] + 2, handle["y"] + 9)
     page.mouse.down()
     page.mouse.move(line["x"] + line["width"] / 4 + 2, handle["y"] + 9, steps=3)
     page.mouse.up()
-    page.locator(".result").first.click()
-    page.get_by_role("button", name="✗ Wrong").click()
+    expect(page.locator("#said")).to_have_text("Mark changed.")
 
-    page.goto(url)
-    search(page)
-    expect(page.locator(".verdict").first).to_have_text("✗ wrong")
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download marks (1)").click()
-    download.value.save_as(tmp_path / "marks.jsonl")
-    (mark,) = read_annotations([tmp_path / "marks.jsonl"])
-    video = Path(hits[1].video)
-    assert (mark.video, mark.text) == (f"{video.name}@{sha256(video.read_bytes()).hexdigest()[:16]}", SENTENCE)
-    assert mark.spans[0] == pytest.approx((1.2, mark.duration_s / 4), abs=0.11)
+    page.goto(f"{serve(library).url}/?view=marks")  # Another port is another site to the browser.
+    expect_marks(page, 2)
+    found = read_annotations([download(page, "Download marks").path()])
+    assert [span for each in found for span in each.wrong] == [pytest.approx(hits[0][1:3], abs=0.01)]
+    (right,) = [each for each in found if each.spans]
+    assert right.video.startswith(f"{Path(hits[1].video).name}@") and right.text == SENTENCE
+    assert right.spans == (pytest.approx((1.2, right.duration_s / 4), abs=0.11),)
 
 
-def test_an_empty_library_is_filled_by_upload(page, serve, zero_shot, tmp_path):
+def test_any_span_is_marked_edited_deleted_and_undone_beside_a_colleague(page, serve, library, tmp_path):
+    client = serve(library)
+    video = client.json("GET", "/videos")[1]
+    page.goto(f"{client.url}/?view=marks&video={video['id']}")
+    page.click("#right")
+    expect(page.get_by_role("alert")).to_contain_text("Say what happens")
+    page.fill("#sentence", "a  door")
+    set_ends(page, "0:02", 4.5)
+    page.click("#right")
+    expect_marks(page, 1)
+    for side, time_s in (("start", 11), ("end", 13)):
+        page.wait_for_function("() => player.readyState")
+        page.evaluate(f"player.currentTime = {time_s}")
+        page.click(f"#{side}-here")
+    page.click("#right")
+    expect_marks(page, 2)
+    page.locator("#marks .row").last.click()
+    expect(page.locator("#end-time")).to_have_value("0:04.5")
+    page.fill("#sentence", "a gate")
+    page.click("#update")
+    expect(page.locator("#marks .name")).to_have_text(["a door", "a gate"])
+    page.get_by_role("button", name="Delete the mark “a gate”").click()
+    expect_marks(page, 1)
+    page.click("#undo"), page.click("#undo")
+    expect(page.locator("#marks .name")).to_have_text(["a door", "a door"])
+    assert stored(client) == [("a door", 2, 4.5, "right"), ("a door", 11, 13, "right")]
+
+    page.locator("#marks .row").first.click()
+    set_ends(page, 10, 13)
+    send(client, "PUT", f"/marks/{(theirs := client.json('GET', '/marks')[1])['id']}", theirs | {"end": 15})
+    mark(client, video["id"], "a cat", verdict="absent")
+    expect_marks(page, 3)
+    page.click("#update")
+    expect(page.get_by_role("alert")).to_contain_text("Someone else has changed this mark")
+    assert stored(client)[1] == ("a door", 11, 15, "right")
+
+    (tmp_path / "more.txt").write_text("plain 1 2##a cup\nnowhere 1 2##a cup\n")
+    page.locator("#annotations").set_input_files(tmp_path / "more.txt")
+    expect(page.locator("#imported li")).to_contain_text(["1 mark added", "more.txt line 2: The library has no video"])
+
+
+def test_marks_that_a_browser_holds_move_into_the_library(page, serve, library):
+    client = serve(library)
+    ids, key = [client.json("GET", "/videos")[0]["id"], "gone"], f"tbsg marks {client.json('GET', '/about')['library']}"
+    old = {"start": 1.5, "end": 3, "query": "a door", "vid": "plain", "duration": 20, "verdict": "wrong"}
+    page.goto(f"{client.url}/health")
+    held = {json.dumps([id, "a door", "1.0", "3.0"]): old for id in ids}
+    page.evaluate("([key, held]) => localStorage.setItem(key, JSON.stringify(held))", [key, held])
+    page.goto(client.url)
+    expect_marks(page, 1)
+    assert stored(client) == [("a door", 1.5, 3, "wrong")]
+    assert list(json.loads(page.evaluate("key => localStorage.getItem(key)", key))) == list(held)[1:]
+
+
+def test_a_read_only_page_cuts_collects_and_exports(page, serve, library):
+    client = serve(library, read_only=True)
+    video = client.json("GET", "/videos")[0]
+    page.goto(f"{client.url}/?view=collected&video={video['id']}&start=9&end=12")
+    page.click("#collect")
+    expect(page.locator("#right, #add").filter(visible=True)).to_have_count(0)
+    set_ends(page, 4, 6)
+    page.click("#collect")
+    page.fill("#pad", "1")
+    clip = download(page, "Save clip")
+    frames = Frames(clip.path())
+    assert clip.suggested_filename.endswith("_3.00-7.00.mp4") and frames.duration_s == pytest.approx(4, abs=0.05)
+    assert np.abs(np.asarray(frames.at(0), float) - Frames(Path(video["video"])).at(3)).mean() < 12
+
+    page.reload()
+    page.get_by_role("button", name="Move up").last.click()
+    rows = download(page, "CSV").path().read_text().splitlines()
+    assert [row.rsplit(",", 4)[1:3] for row in rows[1:]] == [["4.000", "6.000"], ["9.000", "12.000"]]
+    for name, adapter in (("FCP XML", "fcp_xml"), ("EDL", "cmx_3600")):
+        clips = otio.adapters.read_from_string(download(page, name).path().read_text(), adapter).find_clips()
+        assert [(x.source_range.start_time.to_seconds(), x.duration().to_seconds()) for x in clips] == [(4, 2), (9, 3)]
+
+
+def test_an_empty_library_is_filled_and_emptied(page, serve, zero_shot, tmp_path):
     (tmp_path / "bad.mp4").write_text("not a video")
-    with Library(tmp_path / "empty", "zero-shot", create=True) as library:
-        page.goto(serve(library).url)
-        expect(page.get_by_role("status")).to_contain_text("The library is empty")
-        page.locator("#files").set_input_files([tmp_path / "bad.mp4", write_scenes(tmp_path / "good.webm")])
-        expect(page.locator("#uploads li")).to_have_text([re.compile("cannot be read as a video"), "good.webmAdded"])
-        expect(page.get_by_role("status")).to_contain_text("1 video to search")
+    names = ["3:30 pm.mp4", 'he said "hi".mp4']
+    files = [write_scenes(tmp_path / f"{seed}.mp4", 2, seed).read_bytes() for seed in range(2)]
+    drop = """files => {
+      const dataTransfer = new DataTransfer();
+      for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+      document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
+    }"""
+    is_warned = "!dispatchEvent(new Event('beforeunload', { cancelable: true }))"
+    with Library(tmp_path / "empty", "zero-shot", "cpu", create=True) as library:
+        page.goto((client := serve(library)).url)
+        expect(page.locator("#size")).to_contain_text("The library is empty")
+        page.route("**/jobs/*", lambda route: route.abort(), times=1)
+        given = [[name, list(data)] for name, data in zip([*names, "copy.mp4"], [*files, files[0]], strict=True)]
+        assert page.evaluate(f"files => (({drop})(files), {is_warned})", given)
+        page.locator("#files").set_input_files(tmp_path / "bad.mp4")
+        states = ["Added", "Added", "Already in the library, as 3:30 pm.mp4", "cannot be read as a video"]
+        expect(page.locator("#uploads li")).to_contain_text(states)
+        assert not page.evaluate(is_warned) and sorted(Path(each).name for each in library.videos) == names
+
+        for video in client.json("GET", "/videos"):
+            mark(client, video["id"], video["name"])
+        page.get_by_role("button", name="Remove 3:30 pm.mp4").click()
+        expect(page.locator("#videos .name")).to_have_text(names[1:])
+        assert (
+            [path.name for path in (tmp_path / "empty/uploads").glob("*/*")]
+            == names[1:]
+            == [x[0] for x in stored(client)]
+        )
 
 
 def test_loading_no_match_and_errors(page, serve, library, monkeypatch):
@@ -131,9 +249,9 @@ def test_loading_no_match_and_errors(page, serve, library, monkeypatch):
     monkeypatch.setattr("tbsg_runtime.base.defaults.MIN_SCORE", 1)
     page.goto(serve(library).url)
     search(page)
-    expect(page.get_by_role("status")).to_have_text("Searching…")
+    expect(page.locator("#status")).to_have_text("Searching…")
     go.set()
-    expect(page.get_by_role("status")).to_contain_text("Nothing matches")
+    expect(page.locator("#status")).to_contain_text("Nothing matches")
     page.get_by_role("button", name="Show the best guesses").click()
     expect(page.locator("#moment")).to_be_visible()
     search(page, "door " * 100)
@@ -142,16 +260,62 @@ def test_loading_no_match_and_errors(page, serve, library, monkeypatch):
     page.context.set_offline(True)
     search(page)
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    page.context.set_offline(False)
+    expect(page.locator("#status")).to_contain_text("Nothing matches")
+    expect(page.locator("#error")).to_be_hidden()
 
 
-def test_a_phone_logs_in_and_needs_no_sideways_scrolling(page, serve, library):
+def test_a_phone_signs_in_and_out_of_two_servers_and_needs_no_sideways_scrolling(page, serve, library):
     page.set_viewport_size({"width": 320, "height": 640})
-    page.goto(serve(library, token="secret").url)
-    for token, alert in (("guess", "That is not this server's token."), ("secret", "")):
-        page.locator("#token").fill(token)
-        page.keyboard.press("Enter")
-        expect(page.locator("#error")).to_have_text(alert)
-    search(page, "x" * 90)
+    urls = [serve(library, token=token).url for token in ("secret", "other")]
+    for url, token, alert in ((0, "guess", "That is not this server's token."), (0, "secret", ""), (1, "other", "")):
+        assert page.goto(urls[url]).request.header_value("cookie") is None
+        page.fill("#token", token)
+        with page.expect_request("**/session") as asked:
+            page.keyboard.press("Enter")
+        assert asked.value.header_value("cookie") is None
+        expect(page.locator("#error" if alert else "#size")).to_contain_text(alert or "2 videos")
+    page.goto(urls[0])
+    search(page, "x" * 60)
     expect(page.locator("#player")).to_have_js_property("videoWidth", 64)
     page.locator("#end").press("End")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    page.click("#right"), page.click("#collect")
+    for tab in ("results", "videos", "marks", "collected"):
+        page.click(f"#{tab}-tab")
+        expect(page.locator(f"#{tab} .row").first).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 320
+    page.click("#sign-out")
+    expect(page.locator("#login")).to_be_visible()
+    assert len(page.context.cookies()) == 1
+
+
+def test_improving_switches_to_a_better_model_and_back(page, serve, zero_shot, tmp_path, monkeypatch):
+    """Synthetic rows, in which each marked moment stands out in a way that the training-free model cannot know."""
+    settings = [*TEXT, "model.from_zero_shot=false", "graph.enabled=false", "train.epochs=25", "train.validation=0"]
+    monkeypatch.setattr(improving, "COMMAND", (*improving.COMMAND, *(f"--set={each}" for each in settings)))
+    rng, folder = np.random.default_rng(0), tmp_path / "features"
+    with Library(tmp_path / "library", "zero-shot:siglip2", "cpu", create=True) as library:
+        rows_spec, starts = library.retriever.spec.rows, rng.integers(2, 20, size=12).tolist()
+        sign = rng.standard_normal(rows_spec.width)
+        folder.mkdir()
+        for index, start in enumerate(starts):
+            rows = rng.standard_normal((30, rows_spec.width))
+            rows[start : start + 7] += sign
+            np.save(folder / f"{index:02}.npy", rows.astype(np.float32))
+        library.index(folder)
+        client, before = serve(library), library.search("a door")
+        for video, start in zip(client.json("GET", "/videos"), starts, strict=True):
+            mark(client, video["id"], "a door", start - 0.5, start + 6.5)
+        page.goto(f"{client.url}/?view=marks")
+        page.click("#improve")
+        expect(page.locator("#verdict")).to_contain_text("Step 1 of", timeout=120_000)
+        assert library.search("a door") == before and send(client, "POST", "/improve").status == 409
+        expect(page.locator("#training")).to_be_hidden(timeout=180_000)
+        expect(page.locator("#verdict")).to_contain_text("has switched")
+        was, now = (float(cell[:-1]) for cell in page.locator("#report tbody tr").last.locator("td").all_inner_texts())
+        assert now > was and library.retriever.spec.origin == "trained"
+        assert client.json("GET", "/search", {"query": "a door"})[0]["score"] != before[0].score
+
+        page.click("#switch-back")
+        expect(page.locator("#verdict")).to_contain_text("earlier model is in use", timeout=120_000)
+        assert library.search("a door") == before and len(stored(client)) == 12

@@ -23,7 +23,7 @@ MAX_QUERIES = 256  # in one request
 
 
 def bundle_app(retriever: Retriever, settings: Settings) -> FastAPI:
-    service = Service(retriever, settings, "Find moments in the features of one video. Nothing is kept.")
+    service = Service(settings, "Find moments in the features of one video. Nothing is kept.")
     app, lane = service.app, service.lane("find", one_by_one(settings.queue))
 
     @app.get("/", include_in_schema=False)
@@ -33,7 +33,7 @@ def bundle_app(retriever: Retriever, settings: Settings) -> FastAPI:
     @app.get("/about")
     async def about() -> dict[str, Any]:
         """What the model takes, and what it runs on."""
-        return service.about("bundle")
+        return service.about("bundle", retriever)
 
     @app.post("/find", response_model=list[Found])
     async def find(

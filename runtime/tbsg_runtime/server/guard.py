@@ -1,6 +1,7 @@
 """What every request passes before any of its body is read: Host, Origin, token and size."""
 
 import hashlib
+import re
 import secrets
 from urllib.parse import urlsplit
 
@@ -14,6 +15,10 @@ from tbsg_runtime.server.settings import Settings, is_loopback
 
 COOKIE = "tbsg"
 PUBLIC = ("/health", "/page/", "/docs", "/openapi.json")  # as prefixes; they say nothing of the videos
+# A browser sends a cookie to every port of a host. So the page calls the API under a path that only it knows, and the
+# cookie is for that path alone.
+SESSION_PATH = re.compile(r"^/s/[0-9a-f]{32}(?=/)")
+MAX_JSON_BYTES = 4 << 20
 HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"x-frame-options", b"DENY"),
@@ -36,12 +41,14 @@ class Guard:
             await self.app(scope, receive, send)
             return
         received, is_post = 0, scope["method"] == "POST"
+        scope["path"] = SESSION_PATH.sub("", scope["path"])
+        request = HTTPConnection(scope)
 
         async def limited() -> Message:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            self._check_size(received)
+            self._check_size(request, received)
             return message
 
         async def marked(message: Message) -> None:
@@ -50,7 +57,7 @@ class Guard:
             await send(message)
 
         try:
-            self._check(HTTPConnection(scope))
+            self._check(request)
             if is_post and self._posting >= self.settings.queue:
                 raise busy()
         except HTTPException as refusal:
@@ -83,9 +90,11 @@ class Guard:
             if not any(secrets.compare_digest(offered.encode(), wanted.encode()) for offered, wanted in offers):
                 raise HTTPException(401, "This server needs its token.", {"WWW-Authenticate": "Bearer"})
         if (length := headers.get("content-length", "")).isdecimal():
-            self._check_size(int(length))
+            self._check_size(request, int(length))
 
-    def _check_size(self, size: int) -> None:
+    def _check_size(self, request: HTTPConnection, size: int) -> None:
+        if size > MAX_JSON_BYTES and not request.headers.get("content-type", "").lower().startswith("multipart/"):
+            raise HTTPException(413, f"A request that is not an upload may have {MAX_JSON_BYTES >> 20} MB.")
         if size > self.settings.max_body_bytes:
             limit = f"{self.settings.max_body_bytes >> 20:,} MB"
             raise HTTPException(413, f"The upload is larger than this server's limit of {limit} (--max-upload-mb).")

@@ -1,20 +1,24 @@
 """What serving a library and serving a bundle share: the guard, errors, health, metrics and shutdown."""
 
+import os
+import re
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from fastapi import FastAPI, Request, Response, UploadFile
+from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 
 from tbsg_runtime.base.errors import TbsgError, explain
+from tbsg_runtime.base.limits import MAX_TOP_K
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.library.records import StoreError
 from tbsg_runtime.server.guard import Guard
@@ -24,6 +28,11 @@ from tbsg_runtime.server.settings import Settings
 
 AnyLane = TypeVar("AnyLane", bound=Lane[Any, Any])
 MAX_NAME_BYTES = 200
+
+Sentence = Annotated[str, Query(description="What to look for.")]
+TopK = Annotated[int, Query(ge=1, le=MAX_TOP_K)]
+MinScore = Annotated[float, Query(ge=0, le=1)]
+Seconds = Annotated[float, Query(ge=0, le=1e7, allow_inf_nan=False)]
 
 
 class Found(BaseModel):
@@ -35,14 +44,17 @@ class Found(BaseModel):
 
 
 class Service:
-    def __init__(self, retriever: Retriever, settings: Settings, summary: str) -> None:
-        self.retriever, self.settings, self.metrics = retriever, settings, Metrics()
+    def __init__(self, settings: Settings, summary: str) -> None:
+        self.settings, self.metrics = settings, Metrics()
+        self.at_start: list[Callable[[], None]] = []
+        self.at_end: list[Callable[[], None]] = []
         self._lanes: list[Lane[Any, Any]] = []
         app = self.app = FastAPIOffline(
             title="tbsg",
             summary=summary,
             version=version("tbsg"),
             lifespan=self._lifespan,
+            dependencies=[Depends(HTTPBearer(auto_error=False))] * bool(settings.token),  # so that /docs asks for it
             redoc_url=None,
             static_url="/docs/files",
             swagger_ui_parameters={"validatorUrl": None},
@@ -67,8 +79,11 @@ class Service:
         self.metrics.waiting.labels(name).set_function(lambda: len(lane.waiting))
         return lane
 
-    def about(self, kind: str) -> dict[str, Any]:
-        retriever = self.retriever
+    async def may_write(self) -> None:
+        if self.settings.read_only:
+            raise HTTPException(403, "This server is read-only.")
+
+    def about(self, kind: str, retriever: Retriever) -> dict[str, Any]:
         return {
             "kind": kind,
             "backend": retriever.backend,
@@ -79,7 +94,11 @@ class Service:
 
     @asynccontextmanager
     async def _lifespan(self, _: FastAPI) -> AsyncIterator[None]:
+        for start in self.at_start:
+            start()
         yield
+        for end in self.at_end:
+            end()
         for lane in self._lanes:
             await lane.finish()
 
@@ -96,7 +115,10 @@ async def _refuse(_: Request, error: Exception) -> Response:
 def file_name(upload: UploadFile, suffixes: tuple[str, ...] = ()) -> str:
     """The last part of the name that the client gave, if it is one that a folder can hold."""
     name = (upload.filename or "").replace("\\", "/").rpartition("/")[2].strip()
-    if name.startswith(".") or ":" in name[:2] or min(name, default="") < " " or len(name.encode()) > MAX_NAME_BYTES:
+    name = name.replace("%22", '"')  # as browsers send a quote
+    if os.name == "nt":
+        name = re.sub(r'[<>:"|?*]', "_", name)
+    if name.startswith(".") or min(name, default="") < " " or len(name.encode()) > MAX_NAME_BYTES:
         raise TbsgError(
             f"A file needs a name of up to {MAX_NAME_BYTES} bytes, with no control character or leading dot."
         )

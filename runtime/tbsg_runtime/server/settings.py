@@ -1,8 +1,10 @@
 """Where a server listens, and how much it takes."""
 
 import ipaddress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tbsg_runtime.base import defaults
 from tbsg_runtime.base.errors import TbsgError
@@ -24,6 +26,7 @@ class Settings:
     queue: int = defaults.QUEUE  # requests that may wait, for each kind of work
     uploads: Path | None = None
     read_only: bool = False
+    read_annotations: Callable[[list[Path]], Sequence[Any]] | None = None  # to import marks; the runtime has no reader
 
     def __post_init__(self) -> None:
         if self.token == "":

@@ -1,41 +1,38 @@
-// Calls to the server, and ways to show text. Nothing is ever parsed as HTML.
+// Ways to show and read text, and the events by which the modules hear of each other. Nothing is parsed as HTML.
 
 export const $ = (id) => document.getElementById(id);
+export const copyOf = (id) => $(id).content.firstElementChild.cloneNode(true);
 
 export function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
+export function button(text, onclick, ariaLabel = null) {
+  return Object.assign(element("button", text), { type: "button", onclick, ariaLabel });
+}
+
 export function clock(seconds) {
   const tenths = Math.round(seconds * 10);
-  return `${Math.floor(tenths / 600)}:${((tenths % 600) / 10).toFixed(1).padStart(4, "0")}`;
+  const [hours, minutes] = [Math.floor(tenths / 36000), Math.floor(tenths / 600) % 60];
+  const rest = ((tenths % 600) / 10).toFixed(1).padStart(4, "0");
+  return hours ? `${hours}:${String(minutes).padStart(2, "0")}:${rest}` : `${minutes}:${rest}`;
+}
+
+// "75", "1:15.5" or "1:01:15,5" as seconds. Anything else is NaN.
+export function seconds(text) {
+  if (!/^(\d+:){0,2}\d+([.,]\d*)?$/.test(text.trim())) return NaN;
+  return text.replace(",", ".").split(":").reduce((sum, part) => 60 * sum + Number(part), 0);
 }
 
 export const span = (start, end) => `${clock(start)}\u00a0–\u2060\u00a0${clock(end)}`; // never broken across lines
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-export const UNREACHABLE = "The server cannot be reached. Check that tbsg serve is still running.";
+export const plain = (sentence) => sentence.trim().replace(/\s+/g, " ");
+export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+export const isSameSpan = (one, other) => Math.abs(one.start - other.start) < 0.05 && Math.abs(one.end - other.end) < 0.05;
 
-export function refusal(status, body) {
-  return Object.assign(new Error(body?.detail ?? `The server answered ${status}.`), { status });
-}
-
-export async function api(path, parameters = {}, options = {}) {
-  const response = await fetch(`${path}?${new URLSearchParams(parameters)}`, options).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
-  });
-  const body = await response.json().catch(() => null);
-  options.signal?.throwIfAborted();
-  if (!response.ok) throw refusal(response.status, body);
-  return body;
-}
-
-export function showError(error) {
-  if (error.name === "AbortError") return;
-  $("error").textContent = error.message;
-  if (error.status === 401) {
-    $("login").hidden = false;
-    $("token").focus();
-  }
+export function overlap(one, other) {
+  const shared = Math.min(one.end, other.end) - Math.max(one.start, other.start);
+  return Math.max(0, shared) / (Math.max(one.end, other.end) - Math.min(one.start, other.start));
 }
 
 // Each call cancels the one before it, so that a slow answer never replaces a newer one.
@@ -47,3 +44,7 @@ export function latest() {
     return { signal: controller.signal };
   };
 }
+
+const events = new EventTarget();
+export const tell = (name) => events.dispatchEvent(new Event(name));
+export const on = (name, listener) => events.addEventListener(name, () => listener());

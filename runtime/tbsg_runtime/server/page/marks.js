@@ -1,48 +1,86 @@
-// What the user has marked. It stays in this browser, apart for each library, until it is downloaded.
-import { $, element, showError } from "./common.js";
+// The library's marks, as this page last saw them, and its own edits with their undoing. It tells "marks".
+import { $, count, latest, on, overlap, tell } from "./common.js";
+import { about, action, api, showError } from "./server.js";
 
-let storageKey;
-const read = () => JSON.parse(localStorage.getItem(storageKey) ?? "{}");
-const keyOf = (hit) => JSON.stringify([hit.id, hit.query, hit.start.toFixed(1), hit.end.toFixed(1)]);
-const right = () => Object.values(read()).filter((mark) => mark.verdict === "right");
+export const VERDICTS = { right: "✓ right", wrong: "✗ wrong", absent: "∅ not in this video" };
+export let marks = [];
+const undoings = [];
+const revisions = new Map(); // of the marks that this page has edited, as it left them
+const newestList = latest();
+let edits = Promise.resolve();
 
-export function openMarks(library) {
-  storageKey = `tbsg marks ${library}`;
-  showCount();
+export async function loadMarks() {
+  marks = await api("marks", {}, newestList());
+  tell("marks");
 }
 
-export const markOf = (hit) => read()[keyOf(hit)] ?? { start: hit.start, end: hit.end, verdict: null };
+export const marksOf = ({ video, query }) => marks.filter((mark) => mark.video === video && mark.query === query);
 
-export function setMark(hit, changes) {
-  const about = { query: hit.query, vid: hit.about.annotation_id, duration: hit.about.duration_s };
-  try {
-    localStorage.setItem(storageKey, JSON.stringify({ ...read(), [keyOf(hit)]: { ...markOf(hit), ...about, ...changes } }));
-  } catch {
-    showError(new Error("This browser has no room to keep the mark. Download the marks, then clear this site's data."));
-  }
-  showCount();
+export function markNear(moment) {
+  const near = marksOf(moment).filter((mark) => mark.verdict !== "absent" && overlap(mark, moment) > 0.3);
+  return near.sort((one, other) => overlap(other, moment) - overlap(one, moment))[0];
 }
 
-function showCount() {
-  const total = right().length;
-  $("download").disabled = !total;
-  $("download").textContent = total ? `Download marks (${total})` : "Download marks";
+// A newer revision is passed only if this page made it.
+const revisionOf = (mark) => Math.max(mark.revision, revisions.get(mark.id) ?? 0);
+const put = (mark) => api(`marks/${mark.id}`, {}, { method: "PUT", json: { ...mark, revision: revisionOf(mark) } });
+const drop = (mark) => api(`marks/${mark.id}`, { revision: revisionOf(mark) }, { method: "DELETE" });
+
+// Edits go one after another, and each is followed by the list as it then is.
+function edit(message, send, undo) {
+  const done = edits.then(async () => {
+    try {
+      const mark = await send();
+      revisions.set(mark.id, mark.revision);
+      if (undo) undoings.push(() => undo(mark));
+      say(message);
+      return mark;
+    } finally {
+      await loadMarks().catch(showError);
+    }
+  });
+  edits = done.catch(() => {});
+  return done;
 }
 
-// Moment-DETR jsonl: a line for each sentence and video, with every moment that was marked right.
-function annotations() {
-  const lines = new Map();
-  for (const { query, vid, duration, start, end } of right()) {
-    const key = JSON.stringify([vid, query]);
-    if (!lines.has(key)) lines.set(key, { qid: lines.size, query, vid, duration, relevant_windows: [] });
-    lines.get(key).relevant_windows.push([start, end].map((time) => Math.min(+time.toFixed(2), duration)));
-  }
-  return [...lines.values()].map((line) => `${JSON.stringify(line)}\n`).join("");
+export function addMark({ video, query, start, end }, verdict) {
+  return edit("Marked.", () => api("marks", {}, { method: "POST", json: { video, query, start, end, verdict } }), drop);
 }
 
-$("download").addEventListener("click", () => {
-  const href = URL.createObjectURL(new Blob([annotations()], { type: "application/jsonl" }));
-  Object.assign(element("a"), { href, download: "marks.jsonl" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+export const changeMark = (mark, changes) => edit("Mark changed.", () => put({ ...mark, ...changes }), () => put(mark));
+export const deleteMark = (mark) => edit("Mark deleted.", () => drop(mark), () => put(mark));
+
+export function say(message) {
+  [$("said").textContent, $("toast").hidden, $("undo").hidden] = [message, false, !undoings.length];
+}
+
+const undo = action(async () => {
+  await edits;
+  if (undoings.length) await edit("Undone.", undoings.pop());
 });
-addEventListener("storage", () => storageKey && showCount());
+
+// Marks were once kept in the browser. Each leaves it only when the library has it.
+async function takeOver() {
+  const key = `tbsg marks ${about.library}`;
+  const kept = () => Object.entries(JSON.parse(localStorage.getItem(key) ?? "{}"));
+  let [moved, left] = [0, 0];
+  for (const [place, { query, start, end, verdict }] of kept().filter(([, mark]) => mark.verdict)) {
+    const json = { video: JSON.parse(place)[0], query, start, end, verdict };
+    const isStored = await api("marks", {}, { method: "POST", json }).then(() => true, (error) => error.status === 409);
+    if (isStored) localStorage.setItem(key, JSON.stringify(Object.fromEntries(kept().filter(([other]) => other !== place))));
+    [moved, left] = [moved + isStored, left + !isStored];
+  }
+  const why = about.read_only ? "this server is read-only" : "their videos are in the library";
+  if (moved || left) {
+    const stays = left ? `${count(left, "mark")} can only stay in this browser ${about.read_only ? "while" : "until"} ${why}.` : "";
+    say(`${moved ? `${count(moved, "mark")} moved from this browser into the library.` : ""} ${stays}`);
+  }
+}
+
+$("undo").onclick = undo;
+$("dismiss").onclick = () => ($("toast").hidden = true);
+addEventListener("keydown", (event) => {
+  if ((event.ctrlKey || event.metaKey) && !event.shiftKey && event.key === "z" && !event.target.matches("input")) undo();
+});
+on("opened", () => takeOver().finally(loadMarks).catch(showError));
+for (const name of ["marks changed", "videos changed"]) on(name, () => loadMarks().catch(showError));

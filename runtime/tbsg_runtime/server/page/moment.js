@@ -1,73 +1,77 @@
-// The chosen result: the player, the timeline with its two handles, the verdict and the triplets.
-import { $, api, clock, element, latest, showError, span } from "./common.js";
-import { markOf, setMark } from "./marks.js";
+// The chosen moment: its ends, its sentence and verdict, and ways to take it away.
+import { NO_MOMENT, go, note, placeOf } from "./address.js";
+import { isCollected, toggleCollected } from "./collection.js";
+import { $, clock, element, isSameSpan, latest, on, overlap, plain, seconds, span } from "./common.js";
+import { addMark, changeMark, deleteMark, marks, marksOf } from "./marks.js";
+import { closePlayer, openPlayer, playhead, playSpan, seek } from "./player.js";
+import { about, action, api, download, isPassing, showError, whileBusy } from "./server.js";
+import { drawSpan, listenToTimeline, loadScores } from "./timeline.js";
+import { videoOf } from "./videos.js";
 
 const SHORTEST_S = 0.1;
-const KEY_STEPS_S = { ArrowLeft: -0.1, ArrowDown: -0.1, ArrowRight: 0.1, ArrowUp: 0.1, PageDown: -5, PageUp: 5, Home: -Infinity, End: Infinity };
-const player = $("player");
-const newestCurve = latest();
-const newestTriplets = latest();
-let hit, mark, onMarked, stopAt;
+const [newestMoment, newestTriplets] = [latest(), latest()];
+let moment; // video, label, duration_s, start, end and query
+let mark; // the mark that it came from or was last saved as, as that was then
+let [opening, owed] = [Promise.resolve(), null];
 
-const percent = (seconds) => `${Math.min(100, (100 * seconds) / hit.about.duration_s)}%`;
+const isMarked = (each) => each.video === moment.video && each.query === moment.query && isSameSpan(each, moment);
+const absence = () => marksOf(moment).find((each) => each.verdict === "absent");
+const said = () => ({ query: moment.query, start: moment.start, end: moment.end });
 
-export function closeMoment() {
-  player.pause();
-  $("moment").hidden = true;
+export function showMoment(chosen) {
+  const { signal } = newestMoment();
+  owed = null;
+  if (!chosen) return close();
+  opening = videoOf(chosen.video).then(
+    (video) => signal.aborted || open(chosen, video),
+    (error) => {
+      if (signal.aborted) return;
+      owed = isPassing(error) && chosen;
+      close();
+      showError(error);
+    },
+  );
 }
 
-export function showMoment(chosen, marked, play) {
-  [hit, mark, onMarked] = [chosen, markOf(chosen), marked];
+function close() {
+  [moment, $("moment").hidden] = [undefined, true];
+  closePlayer();
+}
+
+function open(chosen, { id, label, duration_s, video: path }) {
+  const start = Math.max(0, Math.min(chosen.start || 0, duration_s - SHORTEST_S));
+  const end = Math.min(chosen.end > start ? chosen.end : Infinity, duration_s);
+  const [before, query] = [moment, plain(chosen.query ?? "")];
+  if (before?.video === id && before.query === query && isSameSpan(before, { start, end })) return;
+  moment = { video: id, label, duration_s, start, end, query };
+  mark = marks.find(isMarked);
   $("moment").hidden = false;
-  $("name").textContent = hit.about.name;
-  $("name").title = hit.video;
-  $("length").textContent = clock(hit.about.duration_s);
-  const source = `videos/${hit.id}/file`;
-  showPlayer(hit.about.playable ? "" : "This entry was indexed from features, so there is no video to play.");
-  if (!hit.about.playable) player.pause();
-  else if (player.getAttribute("src") !== source || player.error) player.src = source;
-  jump(play);
+  Object.assign($("name"), { textContent: label, title: path });
+  $("sentence").value = query;
+  openPlayer(id, duration_s, start);
   draw();
-  loadCurve().catch(showError);
+  if (before?.video !== id || before.query !== query) loadScores(moment);
   loadTriplets().catch(showError);
 }
 
-function showPlayer(reason) {
-  player.hidden = $("replay").hidden = $("playhead").hidden = Boolean(reason);
-  $("unplayable").hidden = !reason;
-  $("unplayable").textContent = reason;
-}
-
-function jump(play) {
-  if (player.hidden) return;
-  [player.currentTime, stopAt] = [mark.start, mark.end];
-  if (play) player.play().catch(() => {}); // A file that cannot be played is reported by the error event.
-}
-
 function draw() {
-  $("span").style.left = percent(mark.start);
-  $("span").style.width = percent(mark.end - mark.start);
-  $("times").textContent = span(mark.start, mark.end);
-  for (const side of ["start", "end"]) {
-    $(side).style.left = percent(mark[side]);
-    Object.assign($(side), { ariaValueMin: 0, ariaValueMax: hit.about.duration_s, ariaValueNow: mark[side], ariaValueText: clock(mark[side]) });
-  }
-  for (const verdict of ["right", "wrong"]) $(verdict).ariaPressed = mark.verdict === verdict;
+  if (!moment) return;
+  drawSpan(moment);
+  for (const side of ["start", "end"]) $(`${side}-time`).value = clock(moment[side]);
+  drawVerdict();
+  $("collect").ariaPressed = isCollected(moment);
+  $("collect").textContent = isCollected(moment) ? "✓ Collected" : "Collect";
 }
 
-async function loadCurve() {
-  $("curve").setAttribute("points", "");
-  $("scale").textContent = "Loading the scores…";
-  const scores = await api(`videos/${hit.id}/timeline`, { query: hit.query }, newestCurve());
-  const top = Math.min(1, Math.max(0.2, 1.1 * Math.max(...scores)));
-  const points = scores.map((score, index) => `${(1000 * index) / scores.length},${100 - (100 * score) / top}`);
-  $("curve").setAttribute("points", `0,100 ${points.join(" ")} 1000,100`);
-  $("scale").textContent = `score, up to ${top.toFixed(2)}`;
+function drawVerdict() {
+  for (const verdict of ["right", "wrong"]) $(verdict).ariaPressed = marks.find(isMarked)?.verdict === verdict;
+  $("absent").ariaPressed = Boolean(absence());
+  $("update").hidden = !mark || isMarked(mark) || (mark.verdict === "absent" && mark.query === moment.query);
 }
 
 async function loadTriplets() {
   $("graph").hidden = true;
-  const triplets = await api(`videos/${hit.id}/triplets`, { start: mark.start, end: mark.end }, newestTriplets());
+  const triplets = await api(`videos/${moment.video}/triplets`, { start: moment.start, end: moment.end }, newestTriplets());
   const rows = triplets.map(({ words, spans }) => {
     const row = element("li");
     row.append(element("span", words), element("span", spans.map((each) => span(...each)).join(", "), "quiet"));
@@ -77,62 +81,112 @@ async function loadTriplets() {
   $("graph").hidden = !rows.length;
 }
 
-function move(side, seconds) {
-  const [low, high] = side === "start" ? [0, mark.end - SHORTEST_S] : [mark.start + SHORTEST_S, hit.about.duration_s];
-  mark[side] = Math.max(0, Math.min(high, Math.max(low, Math.round(seconds * 10) / 10)));
-  if (!player.hidden) {
-    player.pause();
-    [player.currentTime, stopAt] = [mark[side], undefined];
+function drag(side, time) {
+  const [low, high] = side === "start" ? [0, moment.end - SHORTEST_S] : [moment.start + SHORTEST_S, moment.duration_s];
+  moment[side] = Math.max(0, Math.min(high, Math.max(low, Math.round(time * 10) / 10)));
+  seek(moment[side]);
+  draw();
+}
+
+function settle() {
+  note(placeOf(moment));
+  loadTriplets().catch(showError);
+}
+
+// Dragging a right mark's end corrects that mark. Any other change may be meant as a second one, so it waits.
+async function drop() {
+  settle();
+  const isCorrection = mark?.verdict === "right" && mark.query === moment.query && overlap(mark, moment) && !isMarked(mark);
+  if (isCorrection && !about.read_only) await save(changeMark(mark, said()));
+}
+
+// An end that is set past the other takes that along.
+function setEnd(side, time) {
+  const [length, last] = [moment.end - moment.start, moment.duration_s];
+  if (!(time <= last + 0.05)) {
+    draw();
+    throw new Error(`Type a time from 0:00 to ${clock(last)}, as seconds or as hours:minutes:seconds.`);
   }
+  if (side === "start" && time > moment.end - SHORTEST_S) moment.end = Math.min(last, time + length);
+  if (side === "end" && time < moment.start + SHORTEST_S) moment.start = Math.max(0, time - length);
+  drag(side, time);
+  settle();
+}
+
+async function save(edit) {
+  const [marked, stored] = [moment, await edit];
+  if (moment !== marked) return;
+  mark = marks.find((each) => each.id === stored.id && each.revision === stored.revision);
+  note(placeOf(moment));
   draw();
 }
 
-function keep(changes) {
-  setMark(hit, Object.assign(mark, changes));
-  draw();
-  onMarked();
+function judge(verdict) {
+  if (!moment.query) {
+    $("sentence").focus();
+    throw new Error("Say what happens in the moment first.");
+  }
+  const known = verdict === "absent" ? absence() : marks.find((each) => isMarked(each) && each.verdict !== "absent");
+  const opposite = { right: "absent", absent: "right" }[verdict];
+  if (known?.verdict !== verdict && marksOf(moment).some((each) => each.verdict === opposite)) {
+    throw new Error("A sentence cannot be both right somewhere in a video and nowhere in it. Delete the other mark first.");
+  }
+  if (!known) return save(addMark(moment, verdict));
+  return save(known.verdict === verdict ? deleteMark(known) : changeMark(known, { verdict }));
 }
 
-function secondsAt(x) {
-  const { left, width } = $("timeline").getBoundingClientRect();
-  return ((x - left) / width) * hit.about.duration_s;
+// A mark that somebody else, or an undo, has moved is followed, unless it is being changed here.
+function followMarks() {
+  if (!moment) return;
+  const now = mark && marks.find((each) => each.id === mark.id);
+  if (now && isMarked(mark) && !isMarked(now)) {
+    Object.assign(moment, { start: now.start, end: now.end, query: ($("sentence").value = now.query) });
+    note(placeOf(moment));
+    draw();
+  }
+  mark = marks.find(isMarked) ?? (now && mark);
+  drawVerdict();
 }
+
+listenToTimeline({
+  onDrag: drag,
+  onDrop: action(drop),
+  onPeak: ({ start, end }) => {
+    go(placeOf({ ...moment, start, end }));
+    play();
+  },
+});
+const play = () => opening.then(() => moment && playSpan(moment));
 
 for (const side of ["start", "end"]) {
-  const handle = $(side);
-  const settle = () => {
-    keep();
-    loadTriplets().catch(showError);
-  };
-  let grip = 0;
-  handle.addEventListener("pointerdown", (event) => {
-    grip = secondsAt(event.clientX) - mark[side];
-    handle.setPointerCapture(event.pointerId);
-  });
-  handle.addEventListener("pointermove", (event) => {
-    if (handle.hasPointerCapture(event.pointerId)) move(side, secondsAt(event.clientX) - grip);
-  });
-  handle.addEventListener("lostpointercapture", settle);
-  handle.addEventListener("keydown", (event) => {
-    if (!(event.key in KEY_STEPS_S)) return;
-    event.preventDefault();
-    move(side, mark[side] + KEY_STEPS_S[event.key] * (event.shiftKey ? 10 : 1));
-  });
-  handle.addEventListener("keyup", (event) => event.key in KEY_STEPS_S && settle());
+  $(`${side}-time`).onchange = action((event) => setEnd(side, seconds(event.target.value)));
+  $(`${side}-here`).onclick = action(() => setEnd(side, playhead()));
 }
-
-for (const verdict of ["right", "wrong"]) {
-  $(verdict).addEventListener("click", () => keep({ verdict: mark.verdict === verdict ? null : verdict }));
-}
-$("replay").addEventListener("click", () => jump(true));
-$("timeline").addEventListener("click", (event) => {
-  if (!event.target.closest(".handle") && !player.hidden) [player.currentTime, stopAt] = [secondsAt(event.clientX), undefined];
+for (const verdict of ["right", "wrong", "absent"]) $(verdict).onclick = action(() => judge(verdict));
+$("update").onclick = action(() => save(changeMark(mark, said())).catch((error) => {
+  if (error.status === 409) mark = marks.find((each) => each.id === mark?.id); // Once told, the user may insist.
+  throw error;
+}));
+$("sentence").oninput = () => {
+  moment.query = plain($("sentence").value);
+  drawVerdict();
+};
+$("sentence").onchange = () => {
+  note(placeOf(moment));
+  loadScores(moment);
+};
+$("replay").onclick = play;
+$("within").onclick = () => {
+  go({ within: moment.video, folder: null, top: null, ...(moment.query ? { query: moment.query, view: null, ...NO_MOMENT } : {}) });
+  $("query").focus();
+};
+$("collect").onclick = action(() => toggleCollected(moment));
+$("clip").onclick = action(() => {
+  const asked = { start: moment.start, end: moment.end, pad: $("pad").value };
+  return whileBusy($("clip"), "Cutting…", () => download(`videos/${moment.video}/clip`, asked));
 });
-player.addEventListener("error", () => showPlayer("This browser cannot play the file. MP4 with H.264, and WebM, play everywhere."));
-player.addEventListener("timeupdate", () => {
-  $("playhead").style.left = percent(player.currentTime);
-  if (player.currentTime >= stopAt) {
-    player.pause();
-    stopAt = undefined;
-  }
-});
+on("chosen", () => play().then(() => getComputedStyle($("moment")).position === "static" && $("moment").scrollIntoView()));
+on("marks", followMarks);
+on("collected", draw);
+on("heartbeat", () => owed && showMoment(owed));
+on("model changed", () => moment && loadScores(moment));
