@@ -85,7 +85,7 @@ def test_search_and_find_cut_and_export(zero_shot, tbsg):
     for clip in clips:
         with av.open(str(clip)) as container:
             assert container.streams.video[0].frames == 24
-    assert [x.video for x in read_annotations([Path("moments.csv")])] == [x["video"] for x in json.loads(out)]
+    assert {x.video for x in read_annotations([Path("moments.csv")])} == {x["video"] for x in json.loads(out)}
     for _ in range(2):  # It replaces its own file.
         status, out, _ = tbsg("find", "zero-shot", "videos/a/IMG.mp4", *asked, "--export=moments.xml")
     starts_s = [

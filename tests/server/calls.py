@@ -61,10 +61,11 @@ def search(page, sentence=SENTENCE):
     page.keyboard.press("Enter")
 
 
-def set_ends(page, start, end):
+def set_ends(page, start=None, end=None):
     for side, text in (("start", start), ("end", end)):
-        page.fill(f"#{side}-time", str(text))
-        page.keyboard.press("Enter")
+        if text is not None:
+            page.fill(f"#{side}-time", str(text))
+            page.keyboard.press("Enter")
 
 
 def download(page, name):

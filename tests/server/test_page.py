@@ -301,7 +301,7 @@ def test_improving_switches_to_a_better_model_and_back(page, serve, zero_shot, t
         for index, start in enumerate(starts):
             rows = rng.standard_normal((30, rows_spec.width))
             rows[start : start + 7] += sign
-            np.save(folder / f"{index:02}.npy", rows.astype(np.float32))
+            np.save(folder / f"{index:02}.npy", rows.astype(np.float16))  # as the library keeps them
         library.index(folder)
         client, before = serve(library), library.search("a door")
         for video, start in zip(client.json("GET", "/videos"), starts, strict=True):

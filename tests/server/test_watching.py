@@ -70,10 +70,11 @@ def library_of(zero_shot, tmp_path):
         yield lambda: (library.index(tmp_path / "videos"), library)[1]
 
 
-def expect_frame(page, number):
+def expect_frame(page, number, at_s=None):
     """The picture can follow the clock by a frame of the screen."""
+    tenths = number if at_s is None else 10 * at_s
     page.wait_for_function(
-        f"() => player.readyState > 1 && !player.seeking && Math.abs(10 * player.currentTime - {number}) < 1"
+        f"() => player.readyState > 1 && !player.seeking && Math.abs(10 * player.currentTime - {tenths}) < 1"
     )
     for _ in range(100):
         if abs((shown := read_number(np.reshape(page.evaluate(PIXELS), (1, 96, 4)))) - number) <= 1:
@@ -100,11 +101,11 @@ def test_every_video_shows_its_hit_and_seeks_and_sounds(page, serve, library_of,
         page.evaluate("place => (history.pushState(null, '', place), dispatchEvent(new Event('popstate')))", place)
         expect(page.locator("#name")).to_have_text(video["name"])
         expect_frame(page, round(10 * hit["start"]))
-        set_ends(page, 3, 5.5)
-        expect_frame(page, 55)
-        set_ends(page, 2, 3)
-        expect_frame(page, 30)
+        for end_s in (5.5, 3):
+            set_ends(page, end=end_s)
+            expect_frame(page, 10 * end_s)
         if "sound" in video["name"] or video["name"] in ("camera.m2ts", "dvd.mpg", "one-bad-packet.mp4"):
+            set_ends(page, start=2)
             play_to_the_end_of_the_moment(page, 3)
             assert bool(page.evaluate("player.webkitAudioDecodedByteCount")) == ("bad" not in video["name"])
         assert video["name"] != "plain.mp4" or page.evaluate("player.src").endswith("/file")
@@ -116,7 +117,7 @@ def test_a_long_video_is_converted_only_near_the_playhead(page, serve, library_o
     client, asked = serve(library_of()), []
     page.on("request", lambda request: "/stream" in request.url and asked.append(request.url.partition("?")[2]))
     page.goto(f"{client.url}/?video={(id := client.json('GET', '/videos')[0]['id'])}&start=3605&end=3627")
-    expect_frame(page, 50)
+    expect_frame(page, 50, at_s=3605)
     expect(page.locator("#start-time")).to_have_value("1:00:05.0")
     assert asked == ["start=3605&end=3625"]
     play_to_the_end_of_the_moment(page, 3627)
@@ -161,6 +162,6 @@ def test_faults_give_their_true_reason_and_clear(page, serve, library_of, tmp_pa
     write_numbered(path, range(300), picture=lambda n: numbered_picture(n + 1000))
     sign_in("second")
     expect(page.locator("#changed")).to_be_visible()
-    expect_frame(page, 1040)
+    expect_frame(page, 1040, at_s=4)
     search(page)
     expect(page.locator(".result").first).to_be_visible()
