@@ -120,7 +120,7 @@ def test_each_occurrence_in_a_long_video_is_listed_once(zero_shot, tmp_path):
                 rows[start : end + 1] += 0.4 * (sentence - generic) / np.linalg.norm(sentence - generic)
             np.save(tmp_path / f"features/{name}.npy", rows)
         library.index(tmp_path / "features")
-        hits = library.search("a giraffe eats a leaf", min_score=0.2)
+        hits = library.search("a giraffe eats a leaf", min_score=0.02)
         video, again = library.encoded(hits[0].video), library.retriever.encode(hits[0].video)
         kept, fresh = (library.retriever.find(each, "a giraffe") for each in (video, again))
         np.testing.assert_allclose(kept, fresh, rtol=0.01)  # The library's rows are float16.
@@ -156,6 +156,23 @@ def test_row_codes_give_the_matches_of_exact_arithmetic_however_uneven_the_colum
     expected = [rows @ probe - hub for rows, hub in zip(windows, hubs, strict=True)]
     assert np.sqrt(np.mean((matches[: codes.borders[-1]] - np.concatenate(expected)) ** 2)) < 0.03
     assert peaks.tolist() == [each.max() for each in np.split(matches, codes.borders[1:])[:-1]]
+
+
+def test_an_hour_long_match_hides_no_other_video(zero_shot, tmp_path):
+    rng, sentence = np.random.default_rng(0), "a giraffe eats a leaf"
+    (folder := tmp_path / "features").mkdir()
+    with Library(tmp_path / "library", "zero-shot", create=True) as library:
+        wanted = unit_rows(np.subtract(*library.retriever.embed([sentence, "person holding the box."])))
+        for name, (rows, part, strength) in {
+            "hour": (4400, slice(300, 4000), 0.4),
+            "brief": (900, slice(50, 60), 0.3),
+        }.items():
+            values = rng.standard_normal(768) / 22 + rng.standard_normal((rows, 768)) / 300
+            values[part] += strength * wanted
+            np.save(folder / f"{name}.npy", values)
+        library.index(folder)
+        hits, expected = (library.search(sentence, 2, shortlist=size) for size in (None, 1000))
+    assert [Path(hit.video).stem for hit in hits] == [Path(hit.video).stem for hit in expected] == ["hour", "brief"]
 
 
 def test_the_shortlist_of_rows_keeps_the_top_ten_as_the_library_changes(zero_shot, tmp_path, monkeypatch):

@@ -44,6 +44,11 @@ class Request(NamedTuple):
     shortlist: int | None = None  # windows to localise in
     among: frozenset[str] | None = None  # the ids of the only videos to search
 
+    @property
+    def places(self) -> int:
+        """How many different ones the shortlist must hold."""
+        return max(self.top_k, 8)
+
     def size(self, total: int, by_rows_alone: bool) -> Size:
         """The more windows there are, the closer together the best of them score: 24 up to 1,000, and 30 at 10,000.
 
@@ -52,7 +57,7 @@ class Request(NamedTuple):
         digits = math.log10(max(total, 1000))
         most = self.shortlist or max(2 * self.top_k, 6 + round(6 * digits))
         if by_rows_alone and not self.shortlist:
-            return Size(round(most * digits / 2), max(self.top_k, 5), RIVAL_MARGIN * digits / 3)
+            return Size(round(most * digits / 2), self.places, RIVAL_MARGIN * digits / 3)
         return Size(most, most)
 
 
@@ -67,17 +72,39 @@ def stored_videos(pipeline: Retriever, catalogue: Catalogue, stretches: Sequence
 
 
 def search(pipeline: Retriever, catalogue: Catalogue, request: Request, clock: Stopwatch) -> list[Hit]:
-    """A model that decodes spans is given more of a video until each hit lies well inside what it has seen."""
+    """The windows that one hit spans count as one, so the shortlist grows if long hits have crowded others out."""
     embedding = pipeline.embed([request.query])
     clock.lap("text")
     allowed = catalogue.rows_of(request.among)
     if not len(allowed):
         return []
-    size = request.size(len(allowed), pipeline.spec.takes_any_time)
-    listed = shortlist(catalogue, pipeline.probe(embedding[0]), size, allowed, pipeline.cores)
-    rows = set(_foreseen(catalogue, listed, request.top_k))
-    clock.lap("shortlist")
-    found: dict[range, list[Moment]] = {}
+    size, probes = request.size(len(allowed), pipeline.spec.takes_any_time), pipeline.probe(embedding[0])
+    rows, found, spare = set[int](), dict[range, list[Moment]](), 0
+    while True:
+        listed = shortlist(catalogue, probes, size.longer(spare), allowed, pipeline.cores)
+        rows.update(_foreseen(catalogue, listed, request.top_k))
+        clock.lap("shortlist")
+        best = _settled(pipeline, catalogue, rows, found, embedding, request, clock)
+        spanned = [_spanned(catalogue, *hit) for hit in best] if pipeline.spec.spans else []
+        repeats = sum(max(0, len(listed.keys() & set(each)) - 1) for each in spanned)
+        earlier, spare = spare, sum(len(each) - 1 for each in spanned)
+        if len(listed) - repeats >= request.places or spare <= earlier or len(listed) == len(allowed):
+            return [Hit(catalogue.entries[catalogue.ids[stretch.start]].video, *moment) for stretch, moment in best]
+
+
+def _settled(
+    pipeline: Retriever,
+    catalogue: Catalogue,
+    rows: set[int],
+    found: dict[range, list[Moment]],
+    embedding: np.ndarray,
+    request: Request,
+    clock: Stopwatch,
+) -> list[tuple[range, Moment]]:
+    """A model that decodes spans is given more of a video until each hit lies well inside what it has seen.
+
+    That adds to `rows`, and each stretch's moments are kept in `found`.
+    """
     while True:
         stretches = _joined(catalogue, rows) if pipeline.spec.spans else [range(row, row + 1) for row in sorted(rows)]
         new = [stretch for stretch in stretches if stretch not in found]
@@ -87,7 +114,7 @@ def search(pipeline: Retriever, catalogue: Catalogue, request: Request, clock: S
         clock.lap("decoding")
         wanted = {row for hit in best for row in _context(catalogue, *hit)} if pipeline.spec.spans else set()
         if wanted <= rows:
-            return [Hit(catalogue.entries[catalogue.ids[stretch.start]].video, *moment) for stretch, moment in best]
+            return best
         rows |= wanted
 
 
@@ -130,6 +157,11 @@ def _foreseen(catalogue: Catalogue, listed: dict[int, slice | None], top_k: int)
             first, reach_s = catalogue.windows[row].first, BEYOND_S + CONTEXT_S * (place < top_k)
             reach = reach_s / catalogue.footage(row).step_s
             yield from _touched(catalogue, range(row, row + 1), first + part.start - reach, first + part.stop + reach)
+
+
+def _spanned(catalogue: Catalogue, stretch: range, moment: Moment) -> list[int]:
+    low, high = map(catalogue.footage(stretch.start).time.to_rows, moment[:2])
+    return [row for row in stretch if catalogue.windows[row].owns_from < high and catalogue.windows[row].owns_to > low]
 
 
 def _context(catalogue: Catalogue, stretch: range, moment: Moment) -> range:

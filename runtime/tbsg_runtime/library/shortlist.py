@@ -33,6 +33,9 @@ class Size(NamedTuple):
         near = near[np.argsort(-scores[near], kind="stable")]
         return near[scores[near] >= scores[near[: self.sure][-1]] - self.margin]
 
+    def longer(self, by: int) -> "Size":
+        return Size(self.most + by, self.sure + by, self.margin)
+
     def widened(self, factor: int, doubt: float) -> "Size":
         return Size(factor * self.most, self.sure, self.margin + doubt)
 
