@@ -59,7 +59,7 @@ class Tree:
         script = ROOT / "benchmarks/idle_device.py"
         idle = json.loads(self.python(script, self.package, self.bundle("fast"), IDLE_RUNS))
         found = {f"{job} {key}": value for job, each in idle.items() for key, value in each.items()}
-        counts = {graph: kernels(self.bundle("paper"), graph) for graph in ("video", "text")}
+        counts = {"video": kernels(self.bundle("paper"), "video"), "text": kernels(self.bundle("fast"), "text")}
         found |= {f"{graph} kernels": each.total() for graph, each in counts.items()} | {
             "Conv": counts["video"]["Conv"]
         }

@@ -20,14 +20,16 @@ from torch import nn
 from tbsg.encoders import towers
 from tbsg.encoders.fused import fusing
 from tbsg.encoders.text_sources import Text
+from tbsg.encoders.text_towers import ClipText
 from tbsg_calibration import generated, int8_towers
+from tbsg_export.fused_text import write_fused
 from tbsg_export.parity import TOLERANCES, awkward_sentences
 from tbsg_export.weights import save_apart, trace_apart
-from tbsg_runtime.backends.base import Form, Signature, TensorSpec, precision_of
+from tbsg_runtime.backends.base import Form, Precision, Signature, TensorSpec, precision_of
 from tbsg_runtime.backends.cpu import cpu_session, default_threads
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import TbsgError
-from tbsg_runtime.bundles.bundle import IMAGE_REFERENCE, WEIGHTS_SUFFIX, graph_name, image_signature
+from tbsg_runtime.bundles.bundle import FUSED_TEXT, IMAGE_REFERENCE, WEIGHTS_SUFFIX, graph_name, image_signature
 from tbsg_runtime.core.encoder import Encoder
 from tbsg_runtime.io.storage import (
     Frozen,
@@ -91,6 +93,11 @@ class Tower:
     def _expected(self) -> list[tuple[Inputs, np.ndarray]]:
         return [(inputs, self._module(**_tensors(inputs)).numpy()) for inputs in self.checks()[1:]]
 
+    def _error(self, path: Path, precision: Precision) -> float:
+        session = cpu_session(path, precision, default_threads())
+        found = np.concatenate([session.run(None, inputs)[0] - expected for inputs, expected in self._expected])
+        return float(np.sqrt(np.mean(np.sum(found**2, axis=1))))
+
     def _build(self, form: Form, bundle: Path) -> Built:
         log.info("Making the %s encoder's graph in %s.", self.name, form)
         precision, name = precision_of(form), graph_name(self.name, form)
@@ -111,15 +118,18 @@ class Tower:
             graph = int8_towers.quantise(graph, weights, seen, form == "int8-cpu")
         save_apart(graph, weights, bundle / name)
 
-        session = cpu_session(bundle / name, precision, default_threads())
-        found = np.concatenate([session.run(None, inputs)[0] - expected for inputs, expected in self._expected])
-        error = float(np.sqrt(np.mean(np.sum(found**2, axis=1))))
+        graphs = [name]
+        if form == "fp16" and isinstance(module, ClipText):
+            graphs.append(FUSED_TEXT)
+            write_fused(module, bundle / name, bundle / FUSED_TEXT)
+
+        error = float(np.max([self._error(bundle / each, precision) for each in graphs]))
         if not error <= TOLERANCES[precision]:
             raise TbsgError(
                 f"The {precision} {self.name} encoder disagrees with PyTorch: it is off by {error:.2g}, and "
                 f"{TOLERANCES[precision]:.2g} is allowed. No bundle was written. Choose another precision."
             )
-        names = [name, name + WEIGHTS_SUFFIX]
+        names = [*graphs, name + WEIGHTS_SUFFIX]
         if self.name == "image":
             inputs, expected = self._expected[0]
             write_bytes(bundle / IMAGE_REFERENCE, safetensors.numpy.save({**inputs, "embeddings": expected}))

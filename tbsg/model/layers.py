@@ -102,8 +102,9 @@ class ConvNeXtBlock(nn.Module):
 
     def _gathered(self, x: Tensor, taps: Taps) -> Tensor:
         """The same convolution, with no Conv node: on a GPU, cuDNN compiles a plan for each of those in each bucket."""
-        width = self.depthwise.in_channels
-        products = F.embedding(taps.rows, x.reshape(-1, width)) * self.depthwise.weight.reshape(width, -1).T
+        width, spare = self.depthwise.in_channels, (int(taps.rows.shape[1]) - self.depthwise.kernel_size[1]) // 2
+        weight = F.pad(self.depthwise.weight.reshape(width, -1).T, (0, 0, spare, spare))
+        products = F.embedding(taps.rows, x.reshape(-1, width)) * weight
         return (taps.real @ products).reshape(1, -1, width) + self.depthwise.bias
 
     @torch.no_grad()

@@ -19,6 +19,7 @@ from tbsg_runtime.bench.jobs import Jobs
 from tbsg_runtime.bundles.reference import deviation
 from tbsg_runtime.core.spec import GraphSpec, RowSpec
 from tbsg_runtime.core.timebase import TimeBase
+from tests import host_device
 from tests.helpers import tiny, untrained
 from tests.tbsg.test_scene_encoder import VARIANTS
 
@@ -71,7 +72,7 @@ def test_graphs_that_disagree_leave_no_bundle_and_spare_the_old_one(runs, tmp_pa
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 def test_no_node_stands_in_the_way_of_a_cuda_graph_or_tensorrt(bundles, preset):
     files = list(bundles(preset).glob("onnx/*.onnx"))
-    assert len(files) == 10
+    assert len(files) == 11
     for file in files:
         model = onnx.load(file)
         onnx.checker.check_model(model)
@@ -87,6 +88,16 @@ def test_no_node_stands_in_the_way_of_a_cuda_graph_or_tensorrt(bundles, preset):
             "ScatterElements",
             "TopK",
         }, file.name
+
+
+def test_cuda_gets_a_fused_text_graph_that_agrees_with_pytorch(runs, bundle, monkeypatch):
+    host_device.install(monkeypatch)
+    sentences = [f"a person {'again ' * count}opens the door" for count in range(40)]
+    with Retriever(bundle, "cuda", "fp16") as retriever:
+        path = retriever.bundle.cuda_graph_file("text", "fp16")
+        assert "Attention" in {node.op_type for node in onnx.load(path).graph.node}
+        for some in (sentences[:1], sentences[:3], sentences):
+            np.testing.assert_allclose(retriever.embed(some), runs("fast").pipeline().embed(some), atol=3e-3)
 
 
 def test_a_card_older_than_torchs_kernels_is_not_used(monkeypatch, caplog):

@@ -64,7 +64,7 @@ def open_backend(bundle: Bundle, name: str, precision: Precision, threads: int |
 
     def load(graph: str, device: CudaDevice) -> Executor:
         if name == "cuda":
-            return OrtExecutor(cuda_session(bundle.graph_file(graph, precision), device), device)
+            return OrtExecutor(cuda_session(bundle.cuda_graph_file(graph, precision), device), device)
         return TensorRtExecutor(find_or_build(bundle, graph, precision, device.name), device)
 
     return BucketedBackend(name, precision, bundle.graphs, CudaDevice, load)

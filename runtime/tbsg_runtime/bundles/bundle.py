@@ -19,6 +19,7 @@ TOKENISER = "tokenizer.json"
 DEFAULT_PARENT = Path("bundles")
 WEIGHTS_SUFFIX = ".data"  # of the file beside an encoder's graph
 IMAGE_REFERENCE = "reference/image.safetensors"
+FUSED_TEXT = "onnx/text.fp16.fused.onnx"  # for ONNX Runtime on CUDA; it reads the plain graph's weights
 VERSION_1_IMAGE = "onnx/image.onnx"  # in FP32 for every precision, and not among the manifest's graphs
 
 
@@ -112,6 +113,11 @@ class Bundle:
     def graph_file(self, graph: str, precision: Precision, on_cpu: bool = False) -> Path:
         first, *_ = map(self.file, self.graph_files(graph, precision, on_cpu))
         return first
+
+    def cuda_graph_file(self, graph: str, precision: Precision) -> Path:
+        plain = self.graph_file(graph, precision)
+        is_fused = (graph, precision) == ("text", "fp16") and FUSED_TEXT in self.manifest.files
+        return self.file(FUSED_TEXT) if is_fused else plain
 
     def arrays(self, name: str) -> dict[str, np.ndarray]:
         path = self.file(name)

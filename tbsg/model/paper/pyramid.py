@@ -13,7 +13,7 @@ from tbsg.model.localiser import Encoded, Localiser, Targets, lies_in
 from tbsg.model.paper import losses
 from tbsg_runtime.core.spec import RowSpec
 
-KERNEL, NECK_KERNEL = 3, 7
+NECK_KERNEL = 7
 TEXT_LENGTH = 10.0  # about that of CLIP's embeddings before they are normalised, which is how UniMD takes them
 PROBE_SHARPNESS = 20.0  # A video scores as its best point does, and this makes a mean of exponentials nearly that.
 WINDOW_S = 200.0  # holds the longest Charades video
@@ -24,7 +24,7 @@ class Level(NamedTuple):
 
     mask: Tensor
     sunk: Tensor  # MASKED on padding, and 0 elsewhere
-    taps: dict[int, Taps]  # by the kernel's size, if the blocks are to gather
+    taps: Taps | None  # of the widest kernel, if the blocks are to gather
 
 
 class Stage(nn.Module):
@@ -33,12 +33,12 @@ class Stage(nn.Module):
     def __init__(self, width: int, drop_path: float) -> None:
         super().__init__()
         self.width = width
-        self.block = ConvNeXtBlock(width, KERNEL, drop_path)
+        self.block = ConvNeXtBlock(width, 3, drop_path)
         self.norm = nn.LayerNorm(width)
         self.halve = Dense(2 * width, width)
 
     def forward(self, x: Tensor, level: Level, next_mask: Tensor) -> Tensor:
-        x = self.norm(self.block(x, level.mask, level.taps.get(KERNEL))) * level.mask
+        x = self.norm(self.block(x, level.mask, level.taps)) * level.mask
         return self.halve(x.reshape(len(x), -1, 2 * self.width), next_mask)
 
 
@@ -69,7 +69,7 @@ class FusionNode(nn.Module):
             total = first * inputs[0]
             for weight, x in zip(others, inputs[1:], strict=True):
                 total = total + weight * x
-        return self.block(F.silu(total.reshape(batch, -1, width)), level.mask, level.taps.get(NECK_KERNEL))
+        return self.block(F.silu(total.reshape(batch, -1, width)), level.mask, level.taps)
 
 
 class BiFpn(nn.Module):
@@ -110,7 +110,7 @@ class PyramidLocaliser(Localiser):
         drop_path = torch.linspace(0, config.drop_path, levels + 1).tolist()
         self.fusion = Fusion() if scene_width else None
         self.embed = nn.ModuleList([ConvNorm(rows.width + scene_width, width), ConvNorm(width, width)])
-        self.stem = nn.ModuleList(ConvNeXtBlock(width, KERNEL, rate) for rate in drop_path[:2])
+        self.stem = nn.ModuleList(ConvNeXtBlock(width, 3, rate) for rate in drop_path[:2])
         self.stages = nn.ModuleList(Stage(width, rate) for rate in drop_path[2:])
         self.lateral = nn.ModuleList(Dense(width, width) for _ in range(levels))
         self.lateral_norm = nn.ModuleList(nn.LayerNorm(width) for _ in range(levels))
@@ -139,17 +139,17 @@ class PyramidLocaliser(Localiser):
         mask = (positions > 0).to(self.dtype)[..., None]
         sunk, half = (1 - mask) * MASKED, NECK_KERNEL // 2
         steps = [2**at for at in range(len(strides))]
-        levels = [Level(mask[:, ::step], sunk[:, ::step], {}) for step in steps]
+        taps: list[Taps | None] = [None] * len(steps)
         if self.gathers:
             offsets = torch.tensor([[step * tap - 1.0 for tap in range(-half, half + 1)] for step in steps])
             row = positions.reshape(-1, 1, 1) + offsets  # [time, levels, kernel]
             real = ((row > -1) & (row < positions.amax(1))).float()
             index, real = (row * real / strides[:, None]).int(), real.to(self.dtype)
-            for at, (level, step) in enumerate(zip(levels, steps, strict=True)):
-                for size in (KERNEL, NECK_KERNEL):
-                    part = slice(None, None, step), slice(at, at + 1), slice(half - size // 2, half + size // 2 + 1)
-                    level.taps[size] = Taps(index[part].reshape(-1, size), real[part])
-        return levels
+            taps = [
+                Taps(index[::step, at : at + 1].reshape(-1, NECK_KERNEL), real[::step, at : at + 1])
+                for at, step in enumerate(steps)
+            ]
+        return [Level(mask[:, ::step], sunk[:, ::step], each) for step, each in zip(steps, taps, strict=True)]
 
     def sizes(self, rows: int) -> tuple[int, int]:
         points = sum(rows // 2**level + 1 for level in range(len(self.lateral)))
@@ -164,7 +164,7 @@ class PyramidLocaliser(Localiser):
         for layer in self.embed:
             x = layer(x, levels[0].mask)
         for block in self.stem:
-            x = block(x, levels[0].mask, levels[0].taps.get(KERNEL))
+            x = block(x, levels[0].mask, levels[0].taps)
         pyramid = [x]
         for at, stage in enumerate(self.stages):
             pyramid.append(stage(pyramid[-1], levels[at], levels[at + 1].mask))
