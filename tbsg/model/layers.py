@@ -102,6 +102,7 @@ class ConvNeXtBlock(nn.Module):
 
     def _gathered(self, x: Tensor, taps: Taps) -> Tensor:
         """The same convolution, with no Conv node: on a GPU, cuDNN compiles a plan for each of those in each bucket."""
+        assert self.depthwise.bias is not None
         width, spare = self.depthwise.in_channels, (int(taps.rows.shape[1]) - self.depthwise.kernel_size[1]) // 2
         weight = F.pad(self.depthwise.weight.reshape(width, -1).T, (0, 0, spare, spare))
         products = F.embedding(taps.rows, x.reshape(-1, width)) * weight

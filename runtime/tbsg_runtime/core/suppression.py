@@ -16,7 +16,7 @@ SAME_IOU = 0.999  # A moment is never listed twice.
 def _best(score: np.ndarray, most: int, chosen: np.ndarray) -> int:
     """Put the indices of the highest positive scores in `chosen`, unsorted. Earlier ones win a tie."""
     bits, least = score.view(np.int32), np.int32(0)  # Positive floats are in the order of their bits.
-    above = 0
+    above = np.int32(0)
     for bit in range(30, -1, -1):  # Bisection has no branch to guess wrong, as a sort has.
         trial, count = np.int32(least | 1 << bit), np.int32(0)
         for index in range(len(bits)):
