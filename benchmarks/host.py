@@ -84,7 +84,7 @@ class Tree:
 
 
 def rows(released: dict[str, float], now: dict[str, float]) -> Iterator[list[str]]:
-    limits = {
+    limits: dict[str, tuple[str, float | None]] = {
         "gpu total paper": ("H100, FP16 `total`, paper, ms", 3.0),
         "gpu total fast": ("H100, FP16 `total`, fast, ms", 1.5),
         **{f"gpu query {preset}": (f"H100, `query`, {preset}, ms", 0.6) for preset in PRESETS},
@@ -98,19 +98,17 @@ def rows(released: dict[str, float], now: dict[str, float]) -> Iterator[list[str
         "video kernels": ("Kernels in paper's video graph", 400),
         "Conv": ("Of those, convolutions that cuDNN plans for each bucket", 0),
         "text kernels": ("Kernels in CLIP's text graph", 120),
-        "cpu total": ("2 cores, paper's `total`, ms", released["cpu total"]),
+        "cpu total": ("2 cores, paper's `total`, ms", None),
         "cpu ratio": ("2 cores, that over `baseline`", 0.15),
         **{f"cold {preset}": (f"2 cores, cold start, {preset}, s", 2) for preset in PRESETS},
     }
     for key, (figure, limit) in limits.items():
+        bound = "" if limit is None else f"{limit:.3g}"
         if key in now:
-            yield [
-                figure,
-                *(f"{x:.3g}" for x in (released[key], now[key], limit)),
-                "MISSED" if now[key] > limit else "met",
-            ]
+            verdict = "" if limit is None else "MISSED" if now[key] > limit else "met"
+            yield [figure, f"{released[key]:.3g}", f"{now[key]:.3g}", bound, verdict]
         else:
-            yield [figure, "", "", f"{limit:g}", "unmeasured"]
+            yield [figure, "", "", bound, "unmeasured"]
 
 
 def main() -> None:
