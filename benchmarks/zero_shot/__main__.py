@@ -23,7 +23,7 @@ from tbsg_runtime.core.spans.decode import WEIGHTS, decode
 from tbsg_runtime.io.features import FeatureFile, read_features
 
 MERIT_SHARE = 0.1  # of a moment's merit in its score, beside its own match at 1
-FALSE_ANSWERS = 0.005  # the share of unrelated videos that reach the default threshold
+FALSE_ANSWERS = 0.01  # the share of unrelated videos that reach the default threshold
 
 
 def labelled(data: Data, makers: dict[str, Maker]) -> dict[str, tuple[float, list[Example]]]:
