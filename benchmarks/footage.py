@@ -109,7 +109,7 @@ def in_ten_minutes(data: Dataset) -> Dataset:
     """The videos joined end to end, about ten minutes at a time."""
     names = np.random.default_rng(3).permutation(list(data.videos))
     lengths_s = np.array([data.spec.time.duration_s(data.videos[name].rows) for name in names])
-    parts, places = {}, {}
+    parts, places = {}, dict[str, tuple[str, float]]()
     for index, group in enumerate(np.array_split(np.arange(len(names)), round(lengths_s.sum() / 600))):
         parts[str(index)] = list(map(data.read_rows, names[group]))
         starts_s = np.cumsum(lengths_s[group]) - lengths_s[group]

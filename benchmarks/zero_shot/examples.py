@@ -97,8 +97,8 @@ class Maker:
         for name in names:
             rows, cuts_s, starts = [], [], [0]
             for file in (clips[each] for each in np.insert(rng.choice(names, 4), 2, name)):
-                count = min(len(file.rows), rng.integers(most_rows // 3, most_rows) + 1)
-                first = rng.integers(len(file.rows) - count + 1)
+                count = min(len(file.rows), int(rng.integers(most_rows // 3, most_rows)) + 1)
+                first = int(rng.integers(len(file.rows) - count + 1))
                 rows.append(file.rows[first : first + count])
                 cuts_s += [at_s - first + starts[-1] for at_s in file.cuts_s or () if first < at_s <= first + count - 1]
                 starts.append(starts[-1] + count)
