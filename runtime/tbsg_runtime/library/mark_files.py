@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.io import features
@@ -14,17 +14,6 @@ from tbsg_runtime.library.marks import Mark, Marks, Placed, Verdict
 from tbsg_runtime.library.records import Entry
 
 Spans = tuple[tuple[float, float], ...]
-
-
-class Annotation(Protocol):
-    """What `tbsg`'s readers give."""
-
-    video: str
-    text: str
-    spans: Spans
-    wrong: Spans
-    absent: bool
-    where: str
 
 
 class Imported(NamedTuple):
@@ -56,8 +45,8 @@ def as_jsonl(placed: Iterable[Placed], catalogue: Catalogue) -> str:
     )
 
 
-def import_marks(marks: Marks, catalogue: Catalogue, annotations: Iterable[Annotation]) -> Imported:
-    """One that fails stops no other, and none replaces a mark that is there."""
+def import_marks(marks: Marks, catalogue: Catalogue, annotations: Iterable[Any]) -> Imported:
+    """From the `Query`s that `tbsg`'s readers give. One that fails stops no other, and none replaces a mark."""
     videos, new, faults = _Videos(catalogue), [], []
     for each in annotations:
         spans: dict[Verdict, Spans] = {"right": each.spans, "wrong": each.wrong, "absent": ((0, 0),) * each.absent}

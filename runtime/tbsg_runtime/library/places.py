@@ -11,7 +11,8 @@ from tbsg_runtime.library.catalogue import Catalogue
 
 def short_names(paths: Iterable[str]) -> dict[str, str]:
     """For each path, the shortest end of it that no other has."""
-    left, found, depth = {path: path.split(os.sep) for path in paths}, {}, 0  # noqa: PTH206
+    found: dict[str, str] = {}
+    left, depth = {path: path.split(os.sep) for path in paths}, 0  # noqa: PTH206
     while left:
         depth += 1
         ends = {path: "/".join(parts[-depth:]) for path, parts in left.items()}

@@ -29,7 +29,8 @@ class Reel(NamedTuple):
             stream, has_sound = picture_stream(container), bool(sound_stream(container))
             meant = float(stream.guessed_rate or 0)
             own = meant if abs(meant / frames.rate - 1) < NEAR else frames.rate
-            tags = (each.metadata.get("timecode", "") for each in (stream, container, *container.streams))
+            notes = (stream.metadata, container.metadata, *(each.metadata for each in container.streams))
+            tags = (each.get("timecode", "") for each in notes)
             found = next(filter(None, (re.fullmatch(r"(\d+):(\d\d):(\d\d)([:;.])(\d+)", tag) for tag in tags)), None)
         hours, minutes, seconds, sign, frame = found.groups() if found else "000:0"
         first_s, rate = 3600 * int(hours) + 60 * int(minutes) + int(seconds), _standard(own)
