@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from functools import partial
 from typing import TypeVar
 
 from tbsg_runtime.base.console import meter, watcher
@@ -67,7 +66,8 @@ def as_finished(
 
     with meter(description, sum(sizes), counted=False) as tell, ThreadPoolExecutor(threads) as pool:
         try:
-            yield (each.result() for each in as_completed(map(partial(pool.submit, run), items, sizes)))
+            jobs = [pool.submit(run, item, size) for item, size in zip(items, sizes, strict=True)]
+            yield (each.result() for each in as_completed(jobs))
         finally:
             has_left.set()
             pool.shutdown(cancel_futures=True)

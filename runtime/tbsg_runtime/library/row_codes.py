@@ -59,7 +59,7 @@ def _quantise(rows: np.ndarray, levels: np.ndarray, terms: np.ndarray) -> None:
         for column in range(len(row)):
             along += row[column] * decoded[column]
             size += decoded[column] * decoded[column]
-        carry = np.float32(min(1.0, max(-1.0, along / size)))
+        carry = np.float32(min(1.0, max(-1.0, float(along / size))))
         for column in range(len(row)):
             left[column] = row[column] - carry * decoded[column]
             spread += left[column] * left[column]
