@@ -10,6 +10,7 @@ import json
 import logging
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -116,6 +117,18 @@ def absent(data: Data) -> Rows:
         answered = "; ".join(f"{100 * np.mean(each >= MIN_SCORE):.0f}%" for each in ours)
         yield f"Absent sentences answered; labelled ones answered, {backbone}", answered, ""
         yield f"AUROC between them, {backbone}", f"{auroc(*ours[::-1]):.3f}", f"{auroc(*plain[::-1]):.3f} (best cosine)"
+
+    fold, others = opened(data.charades(data.folds[-1:])), sorted(data.features("clip", "clips").glob("*.npz"))
+    with tbsg.Retriever("zero-shot:clip") as retriever:
+        said = [
+            [
+                bool(retriever.find(retriever.encode(x), query.text, 1, MIN_SCORE))
+                for x in (fold.features(query.video), other)
+            ]
+            for query, other in zip(fold.queries, cycle(others))
+        ]
+    shares = "; ".join(f"{100 * share:.0f}%" for share in np.mean(said, axis=0))
+    yield "Charades sentences answered in their own video; in an unrelated clip, clip", shares, ""
 
 
 def charades(data: Data) -> Rows:

@@ -24,6 +24,7 @@ from tbsg_runtime.io.features import FeatureFile, read_features
 
 MERIT_SHARE = 0.1  # of a moment's merit in its score, beside its own match at 1
 FALSE_ANSWERS = 0.01  # the share of unrelated videos that reach the default threshold
+ACTION_ALLOWANCE = 3.0  # logits. A single frame shows an action faintly, so most would otherwise go unanswered.
 
 
 def labelled(data: Data, makers: dict[str, Maker]) -> dict[str, tuple[float, list[Example]]]:
@@ -78,7 +79,8 @@ def presence(data: Data, makers: dict[str, Maker], weights: np.ndarray) -> tuple
     strength -= gates @ usual
     _, slope = fit_logistic(strength[:, None], present, np.ones(len(present)))
     intercept = np.log(MIN_SCORE / (1 - MIN_SCORE)) - slope * np.quantile(strength[~present], 1 - FALSE_ANSWERS)
-    return [round(float(each), 3) for each in (intercept, slope, slope * MERIT_SHARE, 1)], -slope * usual
+    allowance = ACTION_ALLOWANCE / 2 * np.isin(evidence.GATES, ["any", "action"])
+    return [round(float(each), 3) for each in (intercept, slope, slope * MERIT_SHARE, 1)], allowance - slope * usual
 
 
 def main() -> None:

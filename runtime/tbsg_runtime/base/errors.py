@@ -38,8 +38,8 @@ def describe(error: Exception) -> str:
             return f"unknown key '{key}'"
         message = first["msg"].removeprefix("Value error, ")
         return f"{key}: {message}" if key else message
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
+    if reason := getattr(error, "strerror", None):  # The system's errors have one, and FFmpeg's.
+        return str(reason)
     return " ".join(str(error).split()) or type(error).__name__
 
 

@@ -18,7 +18,7 @@ from tbsg_runtime.io.features import SUFFIXES, FeatureFile, read_features
 from tbsg_runtime.io.storage import cache_folder
 
 ZERO_SHOT = "zero-shot"
-VERSION = 8  # Raise it when the bundle changes, so that cached copies are made again.
+VERSION = 9  # Raise it when the bundle changes, so that cached copies are made again.
 FILES_ASKED = 8
 DOWNLOADS = {"siglip2": "1.5 GB", "clip": "600 MB"}
 
