@@ -14,7 +14,7 @@ from tbsg.data.dataset import Dataset
 from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.encoders.names import encoder_named
 from tbsg.encoders.text_sources import Text, load_text
-from tbsg.model.backend import torch_pipeline
+from tbsg.model.backend import TorchBackend
 from tbsg.model.layers import ConvNeXtBlock
 from tbsg.model.network import Graphs, TbsgNet
 from tbsg.model.zero_shot.localiser import TrainingFreeLocaliser
@@ -74,7 +74,7 @@ class Source:
         return cls(model.eval(), text)
 
     def serve(self, graphs: Graphs) -> Pipeline:
-        return torch_pipeline(graphs, self.text.tokeniser, self.phrases)
+        return Pipeline(graphs.model.spec, TorchBackend(graphs), self.text.tokeniser, self.phrases)
 
     def data(self, files: DataFiles | None, required: bool) -> tuple[Dataset, Dataset] | None:
         """Videos to calibrate on, and others to check on: from `files`, or else the run's own data."""

@@ -1,16 +1,15 @@
 """PyTorch as a backend of the runtime's pipeline, so that a run is evaluated by the same code that serves it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
-from tbsg.encoders.text_sources import LIMIT
-from tbsg.model.network import Graphs
+from tbsg.encoders.text_sources import LIMIT, Text
+from tbsg.model.network import Graphs, TbsgNet
 from tbsg_runtime.backends.base import Backend, Precision
 from tbsg_runtime.core.arrays import Array
 from tbsg_runtime.core.pipeline import Pipeline
-from tbsg_runtime.encoders.tokeniser import Tokeniser
 from tbsg_runtime.scene.clip_source import Phrases
 
 UNLIMITED = 2**30
@@ -64,5 +63,12 @@ def as_tensor(array: object, device: torch.device) -> torch.Tensor:
     return torch.as_tensor(array).to(device, non_blocking=device.type == "cuda")
 
 
-def torch_pipeline(graphs: Graphs, tokeniser: Tokeniser, phrases: Phrases | None) -> Pipeline:
-    return Pipeline(graphs.model.spec, TorchBackend(graphs), tokeniser, phrases)
+class TorchPipeline(Pipeline):
+    """Training makes one for each epoch, so the labels' embeddings are kept by `text`, which outlives them."""
+
+    def __init__(self, model: TbsgNet, text: Text, phrases: Phrases | None) -> None:
+        super().__init__(model.spec, TorchBackend(Graphs(model, text.encoder)), text.tokeniser, phrases)
+        self._text = text
+
+    def _embed(self, sentences: Sequence[str]) -> np.ndarray:
+        return self._text.embed(sentences) if sentences else super()._embed(sentences)

@@ -17,8 +17,8 @@ from tbsg.data.sample import sample
 from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.encoders.text_sources import Text, glove_text, load_text, read_glove
 from tbsg.evaluation.baselines import BASELINES_FILE
-from tbsg.model.backend import torch_pipeline
-from tbsg.model.network import Graphs, TbsgNet
+from tbsg.model.backend import TorchPipeline
+from tbsg.model.network import TbsgNet
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import TbsgError, reading
 from tbsg_runtime.core.pipeline import Pipeline
@@ -93,7 +93,7 @@ class Run:
             return safetensors.numpy.load_file(self.folder / PREPARED)
 
     def pipeline(self, model: TbsgNet | None = None) -> Pipeline:
-        return torch_pipeline(Graphs(model or self.model(), self.text.encoder), self.text.tokeniser, self.phrases)
+        return TorchPipeline(model or self.model(), self.text, self.phrases)
 
     def dataset(self) -> Dataset:
         """The data that it was trained on, validation videos included."""

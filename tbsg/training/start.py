@@ -97,7 +97,7 @@ def create_run(
     phrases = None
     if data.spec.shared_columns and (config.text.encoder == "clip" or model.spec.derives_graph or model.spec.spans):
         phrases = Phrases.embed(
-            (load_text(TextConfig(), data.spec.encoder) if config.text.encoder == "glove" else text).embed
+            (load_text(TextConfig(), data.spec.encoder) if config.text.encoder == "glove" else text).embed_kept
         )
         if phrases.embeddings.shape[1] != (width := len(range(data.spec.width)[data.spec.shared_columns])):
             raise TbsgError(f"Deriving scene graphs from these rows takes a text encoder of width {width}.")

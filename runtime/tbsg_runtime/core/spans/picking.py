@@ -10,7 +10,7 @@ from tbsg_runtime.core.spans.cues import Spans
 
 VOTERS, CHOICES = 96, 24  # the best spans near an occurrence, and those of them that can stand for it
 FAINTEST = 7.0  # a span whose logit is this far below the best nearby has no vote
-OWN_WEIGHT = 0.1  # of a choice's own logit, so that a hedge between two answers does not beat one that ends on a cut
+OWN_WEIGHT = 0.02  # of a choice's own logit, so that a hedge between two answers does not beat one that ends on a cut
 READINGS = 3  # of one occurrence
 LEAST_READING_IOU, SAME_READING_IOU = 0.25, 0.6
 
