@@ -15,7 +15,7 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = Path(sysconfig.get_path("scripts", "venv", {"base": str(ENVIRONMENT)})) / "python"
 TASKS = {
     "demo": [["tbsg", "train"], ["tbsg", "export", "--fp16"], ["tbsg", "serve-bench"]],
-    "test": [["pytest", *sys.argv[2:]]],
+    "test": [["pytest", "-n=auto", "--maxprocesses=4", "--dist=loadfile", *sys.argv[2:]]],
 }
 
 

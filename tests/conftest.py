@@ -3,6 +3,9 @@
 import logging
 import os
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores. It must be set before torch loads.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import pytest
 from hypothesis import settings
 
