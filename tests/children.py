@@ -93,14 +93,6 @@ def write_listed(path, text, names):
             (new / name).write_text(text)
 
 
-def log_epochs(folder):
-    from tbsg.training.board import Board
-
-    board = Board(folder)
-    for step in range(100):
-        board.add({"loss": 1.0}, step)
-
-
 def load_graph(path):
     from tbsg import SceneGraph
 

@@ -4,9 +4,10 @@ import logging
 import os
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores. It must be set before torch loads.
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 
 import pytest
+import torch
 from hypothesis import settings
 
 from tests import helpers
@@ -20,6 +21,14 @@ def offline(tmp_path_factory):
     os.environ["TBSG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     if not os.environ.get("TBSG_REAL_ENCODERS"):
         os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def torch_threads():
+    """What one test's command sets would otherwise hold for all that follow."""
+    before = torch.get_num_threads()
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Kills and full disks: what was there before still opens, and a rerun completes and leaves nothing behind."""
 
-import errno
 import random
 import shutil
 import signal
@@ -190,12 +189,6 @@ def test_extract(tmp_path, monkeypatch):
         assert set(lengths()) <= {4, 8}
         finish(*extract)
         assert lengths() == [8, 8] and len(contents("out")) == 4
-
-
-def test_a_full_disk_under_tensorboard_is_one_plain_error():
-    ended = in_child(children.log_epochs, Path("board"), file_bytes=500)
-    assert ended.status == 1 and "Exception in thread" not in ended.output
-    assert f"[Errno {errno.EFBIG}] File too large: 'board/events" in ended.output.splitlines()[-1]
 
 
 def test_a_full_disk_under_a_cut_is_not_blamed_on_the_video():

@@ -60,7 +60,7 @@ def frame_size(record: Any, key: str) -> np.ndarray:
 
 def frame_key(key: object) -> tuple[str, int]:
     """ "001YG.mp4/000089.png" is frame 89 of 001YG, counted from 1."""
-    match = re.fullmatch(r"([^/\\]{1,200}?)(?:\.\w+)?[/\\](\d{1,30})\.\w+", key := str(key).strip().strip('"'))
+    match = re.fullmatch(r"([^/\\]{1,200}?)(?:\.\w+)?[/\\](\d{1,99})\.\w+", key := str(key).strip().strip('"'))
     if not match or not stays_inside(match[1]):
         raise FileFault(f"{key[:80]!r} is not of the form VIDEO.mp4/000089.png")
     check_count(int(match[2]), MAX_GRAPH_FRAMES, "frames")

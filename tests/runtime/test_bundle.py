@@ -8,7 +8,7 @@ from tbsg_runtime.base.errors import DamagedBundleError
 from tbsg_runtime.bundles.bundle import MANIFEST, Bundle
 from tbsg_runtime.io.storage import write_record
 
-NOT_SERVED = ("config.json", "model.safetensors", "report.json", "requirements.txt", "wheels/")
+NOT_SERVED = ("config.json", "model.safetensors", "report.json", "requirements", "wheels/", "onnx/text.fp16.fused")
 
 
 @pytest.fixture
