@@ -131,7 +131,7 @@ def cpu_rows(results: dict[str, Result], bundles: dict[str, Path], runs: int) ->
     usual_ms, long_ms = (constructor_ms(bundles["paper"], duration_s, runs) for duration_s in (30, 300))
     yield row("Constructor alone", 1, " ms", usual_ms)
     yield ratio("Constructor, growth for 10 times the video", 10, long_ms, usual_ms)
-    command = [Path(sys.executable).with_name("tbsg"), "--help"]
+    command = [str(Path(sys.executable).with_name("tbsg")), "--help"]
     help_ms = np.median(timed(lambda _: subprocess.run(command, check=True, capture_output=True), 9, warm_up=1))
     yield row("`tbsg --help`", 0.3, " s", float(help_ms) / 1e3)
 
