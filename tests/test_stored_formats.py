@@ -9,6 +9,7 @@ import pytest
 
 from tbsg import Library, Retriever, SceneGraph
 from tbsg.training.run import Run
+from tbsg_runtime.library.marks import Marks
 
 FIXTURES = sorted(path.parent for path in Path(__file__).with_name("fixtures").glob("*/answers.json"))
 VIDEO = ("features/sample0.npy", "features/sample0.safetensors")
@@ -47,3 +48,5 @@ def test_a_library_is_searched_and_takes_more(answers):
         stored, original = library.graph(library.videos[0]), SceneGraph.load(VIDEO[1])
         np.testing.assert_array_equal(stored.relation_predicate, original.relation_predicate)
         assert library.index("features").counts["renamed"] == 3
+        marks = [[x.query, x.start, x.end, x.verdict, entry.name] for x, entry in Marks(library).placed()]
+        assert marks == answers.get("marks", [])
