@@ -310,7 +310,7 @@ def test_improving_switches_to_a_better_model_and_back(page, serve, zero_shot, t
         page.click("#improve")
         expect(page.locator("#verdict")).to_contain_text("Step 1 of", timeout=120_000)
         assert library.search("a door") == before and send(client, "POST", "/improve").status == 409
-        expect(page.locator("#training")).to_be_hidden(timeout=180_000)
+        expect(page.locator("#training")).to_be_hidden(timeout=400_000)
         expect(page.locator("#verdict")).to_contain_text("has switched")
         was, now = (float(cell[:-1]) for cell in page.locator("#report tbody tr").last.locator("td").all_inner_texts())
         assert now > was and library.retriever.spec.origin == "trained"

@@ -11,6 +11,7 @@ from tbsg_runtime.core.spans.cues import Spans
 VOTERS, CHOICES = 96, 24  # the best spans near an occurrence, and those of them that can stand for it
 FAINTEST = 7.0  # a span whose logit is this far below the best nearby has no vote
 OWN_WEIGHT = 0.02  # of a choice's own logit, so that a hedge between two answers does not beat one that ends on a cut
+LONG_S, LONG_OWN_WEIGHT = 60.0, 0.1  # A hedge on a long moment would leave enough of it to be listed again.
 READINGS = 3  # of one occurrence
 LEAST_READING_IOU, SAME_READING_IOU = 0.25, 0.6
 
@@ -54,8 +55,9 @@ def _support(logits: np.ndarray, voters: np.ndarray, start_s: np.ndarray, end_s:
         odds = math.exp(logits[voter] - logits[voters[0]])
         for choice in range(len(support)):
             support[choice] += odds * min(1.0, max(0.0, 2.5 * _iou(start_s, end_s, voters[choice], voter) - 1))
+    own_weight = LONG_OWN_WEIGHT if end_s[voters[0]] - start_s[voters[0]] > LONG_S else OWN_WEIGHT
     for choice in range(len(support)):
-        support[choice] *= math.exp(OWN_WEIGHT * (logits[voters[choice]] - logits[voters[0]]))
+        support[choice] *= math.exp(own_weight * (logits[voters[choice]] - logits[voters[0]]))
     return support
 
 
