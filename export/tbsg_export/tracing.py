@@ -73,7 +73,6 @@ def write_onnx(
     module: nn.Module, example: dict[str, Tensor], outputs: list[str], named_axes: dict[str, dict[int, str]], path: Path
 ) -> None:
     path.parent.mkdir(exist_ok=True)
-    torch.backends.mha.set_fastpath_enabled(False)  # Its fused operator has no ONNX form.
     with warnings.catch_warnings(action="ignore"):  # Tracing warns of every Python number; parity checks the result.
         torch.onnx.export(
             module.eval(),
