@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tbsg_runtime.base.threads import spread
+from tbsg_runtime.core.spans import MOST_MATCH
 from tbsg_runtime.library.catalogue import Block, Catalogue
 from tbsg_runtime.library.records import UNITS
 
@@ -18,7 +19,6 @@ JUDGED, RESCORED = 10, 3  # windows in the second sieve and in the third, for ea
 DOUBT = 0.2  # how far the codes may understate a promise
 NEAR_PEAK = 0.5  # The rows between a window's first and last that come this close to its best match best.
 AROUND_PEAK = 6  # rows on either side of those that are rescored too
-MOST_MATCH = 7.0  # where a match levels off
 DOUBLINGS, DOUBLING_BONUS, PADDING_MATCH = 3, 0.16, -2.0
 
 

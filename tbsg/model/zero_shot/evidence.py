@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from tbsg.encoders.text_sources import Text
 from tbsg.model.layers import unit
+from tbsg_runtime.core.spans import MOST_MATCH
 from tbsg_runtime.core.spans.cues import CUES
 
 PHRASES = {
@@ -25,7 +26,6 @@ CONFIDENCE: tuple[float, ...] = tuple(FITTED["confidence"])
 GATES = ("any", "topic", "action", "instant")  # how far a sentence is of each kind, from -1 to 1
 
 UNIT_LOGITS = 3.7  # one unit of match, in the logits that the encoder was trained with
-MOST_MATCH = 7.0
 NEAREST_PHRASES, HUB_SHARE = 16, 0.8
 MEANING_WIDTH, SKETCH_WIDTH = 32, 64  # the two parts of a look
 
