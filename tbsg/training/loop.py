@@ -2,7 +2,9 @@
 
 import json
 import math
+import tempfile
 import time
+from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
@@ -85,9 +87,13 @@ def _end_epoch(run: Run, trainer: Trainer, kept: TbsgNet, validation: Dataset, s
     trainer.history.append(entry)
     write_bytes(run.folder / METRICS, "".join(json.dumps(each) + "\n" for each in trainer.history).encode())
     scores = {f"validation/{name}": value for name, value in entry.items() if name not in ("epoch", "queries", "loss")}
-    with SummaryWriter(run.folder / BOARD) as board:  # A new file, so nothing follows a record that a kill cut short.
-        for name, value in {"loss": entry["loss"], **scores}.items():
-            board.add_scalar(name, value, trainer.step)
+    # Each epoch is a whole file, which a resumed run replaces. TensorBoard reads them in order of name.
+    with tempfile.TemporaryDirectory() as scratch:
+        with SummaryWriter(scratch) as board:
+            for name, value in {"loss": entry["loss"], **scores}.items():
+                board.add_scalar(name, value, trainer.step)
+        (events,) = Path(scratch).iterdir()
+        write_bytes(run.folder / BOARD / f"events.out.tfevents.epoch-{entry['epoch']:06}", events.read_bytes())
 
 
 def _span(seconds: float) -> str:
