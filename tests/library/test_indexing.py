@@ -201,7 +201,7 @@ def test_a_video_that_was_interrupted_goes_on_from_there(zero_shot, tmp_path, mo
         found = library.features(path)
     assert len(seen) < 15 and found.cuts_s == expected.cuts_s and len(found.cuts_s) > 25
     np.testing.assert_allclose(found.rows, expected.rows, atol=0.02)
-    assert not list(Path(os.environ["TBSG_CACHE"]).glob("unfinished/*.npz"))
+    assert not list(Path(os.environ["TBSG_CACHE"]).glob("unfinished/*"))
 
 
 def test_serve_bench_breaks_a_video_down(tbsg, zero_shot, tmp_path):

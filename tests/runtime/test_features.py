@@ -1,4 +1,7 @@
+import ast
 import json
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -157,3 +160,20 @@ def test_rows_from_another_clip_model_are_refused(tmp_path):
         assert joined(model).shape == (3, 512)
     with pytest.raises(TbsgError, match="made by ViT-B/16"):
         joined("ViT-B/16")
+
+
+def test_threads_read_headers_one_at_a_time(tmp_path, monkeypatch):
+    """Python before 3.11.8 now and then fails one of two threads that are in `ast` together."""
+    np.save(tmp_path / "a.npy", ROWS)
+    parse, inside, crowds = ast.literal_eval, [], []
+
+    def slowly(text):
+        inside.append(text)
+        time.sleep(0.005)
+        crowds.append(len(inside))
+        return parse(inside.pop())
+
+    monkeypatch.setattr(ast, "literal_eval", slowly)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(read_features, [tmp_path / "a.npy"] * 8))
+    assert crowds == [1] * 8

@@ -7,9 +7,10 @@ from time import monotonic
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from tbsg_runtime.core.timebase import TimeBase
-from tbsg_runtime.io.storage import atomic_file, cache_folder, digest
+from tbsg_runtime.io.storage import cache_folder, digest, write_bytes
 
 KEEP_EVERY_S = 60.0
 READ_AGAIN_S = 3.0  # A cut is known only from the frames on both sides of it.
@@ -21,11 +22,12 @@ class Unfinished:
     def __init__(self, video: Path, time: TimeBase, how: Any) -> None:
         state, self._time, self._kept_s = video.stat(), time, monotonic()
         version = [str(video.resolve()), state.st_size, state.st_mtime_ns, state.st_ctime_ns]
-        self._path = cache_folder() / "unfinished" / f"{digest([version, time.step_s, time.offset_s, how])}.npz"
+        self._path = cache_folder() / "unfinished" / f"{digest([version, time.step_s, time.offset_s, how])}.safetensors"
 
     def load(self) -> tuple[np.ndarray, tuple[float, ...]] | None:
         """The rows, and the cuts up to the time of the next row."""
-        with suppress(OSError), np.load(self._path) as file:
+        with suppress(OSError, safetensors.SafetensorError):
+            file = safetensors.numpy.load(self._path.read_bytes())
             rows = file["rows"][: -math.ceil(READ_AGAIN_S / self._time.step_s)]
             until_s = self._time.to_seconds(float(len(rows)))
             return (rows, tuple(x for x in file["cuts_s"].tolist() if x <= until_s)) if len(rows) else None
@@ -36,8 +38,8 @@ class Unfinished:
         return monotonic() - self._kept_s >= KEEP_EVERY_S
 
     def keep(self, rows: np.ndarray, cuts_s: tuple[float, ...]) -> None:
-        with suppress(OSError), atomic_file(self._path) as scratch, scratch.open("wb") as file:
-            np.savez(file, rows=rows, cuts_s=np.array(cuts_s))
+        with suppress(OSError):
+            write_bytes(self._path, safetensors.numpy.save({"rows": rows, "cuts_s": np.array(cuts_s)}))
         self._kept_s = monotonic()
 
     def discard(self) -> None:

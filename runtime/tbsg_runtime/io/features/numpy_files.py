@@ -2,6 +2,7 @@
 
 import io
 import math
+import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ from tbsg_runtime.base.errors import FileFault, parsing
 from tbsg_runtime.io.features.stored import Stored, open_member, read_exactly, read_some
 
 HEADER_BYTES = 4096  # NumPy would read a header of any length before it judged it. A matrix's takes 128.
+_PARSER = (
+    threading.Lock()
+)  # NumPy reads a header with `ast`, which before Python 3.11.8 fails if two threads are in it.
 
 
 @contextmanager
@@ -39,7 +43,7 @@ def npz_arrays(path: Path) -> Iterator[dict[str, Stored]]:
 def _stored(open_stream: Callable[[], IO[bytes]], disk_bytes: int) -> Stored:
     with open_stream() as stream:
         head = io.BytesIO(read_some(stream, HEADER_BYTES))
-    with parsing():
+    with _PARSER, parsing():
         is_first = np.lib.format.read_magic(head) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
         shape, fortran_order, dtype = read_header(head)
