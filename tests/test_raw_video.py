@@ -16,7 +16,8 @@ from tbsg.extraction import owl
 from tbsg.extraction.tracks import Detection
 from tbsg_runtime.core.pipeline import Moment
 from tbsg_runtime.io.features import read_features
-from tbsg_runtime.results.occurrences import active_triplets, distinct
+from tbsg_runtime.results.occurrences import distinct
+from tbsg_runtime.scene.triplets import boxed_triplets
 from tests.helpers import WIDE_TEXT, as_options, write_data
 from tests.videos import write_scenes
 
@@ -73,14 +74,24 @@ def test_find_answers_reports_and_cuts(tbsg, videos):
 def test_triplets_come_with_their_unbroken_spans(data):
     query = data.queries[0]
     (start_s, end_s), graph = query.spans[0], data.graph(query.video)
-    found = dict(active_triplets(graph, 0, 100))
+    found = {each["words"]: each["spans"] for each in boxed_triplets(graph, 0, 100)}
     assert found["person · near · table"] == [(0, data.videos[query.video].duration_s)]
     (spans,) = [spans for words, spans in found.items() if words.split()[-1] in query.text]
     assert (spans[0][0], spans[-1][1]) == pytest.approx((start_s, end_s), abs=0.6)
 
 
+def test_triplets_keep_their_boxes_when_the_features_are_dropped():
+    cat, mat = [0.25, 0.25, 0.5, 0.5], [0, 0.5, 1, 1]
+    nodes = {"object_frame": [1, 1], "object_label": [1, 0], "object_score": [1, 1], "object_box": [mat, cat]}
+    edges = {"relation_subject": [1], "relation_predicate": [2], "relation_object": [0], "relation_score": [1]}
+    graph = SceneGraph(frame_times_s=[0, 1, 2], labels=["cat", "mat", "on"], **nodes, **edges).without_features()
+    (found,) = json.loads(json.dumps(boxed_triplets(SceneGraph.from_bytes(graph.to_bytes()), 0, 2)))
+    assert found["boxes"] == [{"time": 1, "start": 0.5, "end": 1.5, "subject": cat, "object": mat}]
+    assert found["words"] == "cat · on · mat" and boxed_triplets(graph, 1.5, 2) == []
+
+
 def test_a_graph_that_was_derived_from_the_rows_explains_nothing(data):
-    assert active_triplets(replace(data.graph(data.queries[0].video), source="clip"), 0, 100) == []
+    assert boxed_triplets(replace(data.graph(data.queries[0].video), source="clip"), 0, 100) == []
 
 
 def test_a_video_is_read_and_indexed_at_the_step_that_is_asked_for(tbsg, videos):
@@ -166,7 +177,7 @@ def test_a_model_trains_and_serves_on_vgg_rows_and_detector_graphs(tbsg, videos,
     done = tbsg("extract", "videos", "--out=out", "--backbone=vgg", "--graph=detector", "--words=words.txt", "--fps=2")
     assert done[0] == 0, done[2]
     graph = SceneGraph.load("out/a.safetensors")
-    seen = dict(active_triplets(graph, 0, 12))
+    seen = [each["words"] for each in boxed_triplets(graph, 0, 12)]
     assert len(graph.frame_times_s) == 24
     assert {"tea pot · in front of · person", "cup · above · person", "person · not contacting · cup"} <= set(seen)
     train_and_compare(tbsg, videos[0], "--graphs=out")

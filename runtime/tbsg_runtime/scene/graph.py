@@ -102,8 +102,10 @@ class SceneGraph:
         return {name: value for name, value in values.items() if isinstance(value, Array)}
 
     def without_features(self) -> "SceneGraph":
-        bare = object.__new__(SceneGraph)
+        """What is shown to people. It keeps a copy of the boxes, unless they are on the GPU."""
+        bare, boxes = object.__new__(SceneGraph), self.object_box
         vars(bare).update(vars(self), **dict.fromkeys(NODE_FEATURES))
+        bare._set("object_box", boxes.copy() if isinstance(boxes, np.ndarray) else None)
         return bare
 
     def save(self, path: Path | str) -> None:
