@@ -17,6 +17,8 @@ MAX_GRAPH_NODES = 20_000_000  # objects, and relations
 MAX_NODE_WIDTH = 65_536  # STTran's widest feature has 2,048 columns
 MAX_GRAPH_BYTES = 8 << 30  # of a scene graph, and of a file to import, unpacked
 MAX_FRAME_PIXELS = 8192 * 8192  # twice 8K
+MAX_PICTURE_BYTES = 128 << 20  # of a picture to search with
+MAX_PICTURE_PIXELS = 2 * MAX_FRAME_PIXELS
 MAX_RECORD_BYTES = 16 << 20  # of a config, run.json or manifest.json, which have tens of kB
 
 

@@ -74,6 +74,12 @@ class Converter:
         return graph
 
 
+def shown_size(frame: av.VideoFrame, pixel_aspect: float) -> Size:
+    """Upright, and in square pixels."""
+    size = max(1, round(frame.width * pixel_aspect)), frame.height
+    return size[::-1] if _turns(frame)[0] else size
+
+
 def deinterlaced(frames: Iterable[tuple[float, av.VideoFrame]]) -> Iterator[tuple[float, av.VideoFrame]]:
     """For consecutive frames. It keeps the full height, where a `Converter` alone takes one field."""
     for (is_interlaced, _), run in groupby(frames, lambda each: (each[1].interlaced_frame, _layout(each[1]))):
