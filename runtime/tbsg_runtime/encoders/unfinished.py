@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -14,6 +15,7 @@ from tbsg_runtime.io.storage import cache_folder, digest, write_bytes
 
 KEEP_EVERY_S = 60.0
 READ_AGAIN_S = 3.0  # A cut is known only from the frames on both sides of it.
+keeping: ContextVar[bool] = ContextVar("keeping", default=True)  # Off for a video that will never be seen again.
 
 
 class Unfinished:
@@ -35,7 +37,7 @@ class Unfinished:
 
     @property
     def is_due(self) -> bool:
-        return monotonic() - self._kept_s >= KEEP_EVERY_S
+        return keeping.get() and monotonic() - self._kept_s >= KEEP_EVERY_S
 
     def keep(self, rows: np.ndarray, cuts_s: tuple[float, ...]) -> None:
         with suppress(OSError):
