@@ -188,7 +188,6 @@ def serve(
     from tbsg_runtime.bundles.bundle import MANIFEST
 
     with needing("server", "Serving"):
-        from tbsg_runtime.library.store import Store
         from tbsg_runtime.server.run import listen, serve
         from tbsg_runtime.server.settings import Settings
 
@@ -198,6 +197,9 @@ def serve(
         if is_built_in(target) or Path(target, MANIFEST).is_file():
             serve(Retriever(target, backend, precision, backbone=backbone), listener, settings)
         else:
+            with needing("server", "A library"):
+                from tbsg_runtime.library.store import Store
+
             is_new = create and Store(target, may_be_new=True).is_new
             model = bundle or (ZERO_SHOT if is_new else None)
             serve(Library(target, model, backend, precision, create=is_new, backbone=backbone), listener, settings)

@@ -58,7 +58,7 @@ def train(
     settings: Settings = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: a new folder in runs/]")] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run at --out, or the newest.")] = False,
-    init: Annotated[Path | None, Option(metavar="RUN", help="Fine-tune from this run's weights.")] = None,
+    init: Annotated[Path | None, Option(metavar="RUN_OR_BUNDLE", help="Fine-tune from its weights.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model. With no data, it trains on a built-in synthetic sample."""

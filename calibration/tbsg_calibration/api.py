@@ -35,7 +35,7 @@ def train(
     `backbone` says what made the features, and `step` and `offset` when their rows are, if the files do not.
     `graphs` is a folder of scene graphs, `durations` a CSV, and `oracle` accepts graphs that give the answers away.
     The settings are the `preset`'s, then those in the TOML file `config`, then the `section.key=value` strings.
-    `resume` continues the run at `out`, or the newest. `init` names a run to fine-tune.
+    `resume` continues the run at `out`, or the newest. `init` names a run or a bundle to fine-tune.
     """
     files = DataFiles.given(annotations, features, backbone, graphs, durations, step, offset, oracle)
     config, out, init = (Path(path) if path else None for path in (config, out, init))

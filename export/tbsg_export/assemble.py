@@ -9,17 +9,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import safetensors.numpy
+
 from tbsg.data.dataset import Dataset
 from tbsg.data.survey import DataFiles
 from tbsg.evaluation.baselines import BASELINES_FILE
 from tbsg.model.layers import ConvNeXtBlock
 from tbsg.model.network import Graphs
 from tbsg.model.paper.pyramid import FusionNode, PyramidLocaliser
+from tbsg.training.parent import CONFIG, TRAINED_ON
 from tbsg.training.run import WEIGHTS, save_weights
 from tbsg_calibration.int8 import LayerReport, quantise
 from tbsg_export import encoders, parity, precision_report
 from tbsg_export.buckets import row_buckets
-from tbsg_export.serving import write_requirements
+from tbsg_export.card import CARD, model_card
+from tbsg_export.serving import write_serving_files
 from tbsg_export.source import Source
 from tbsg_export.tracing import record_examples, trace
 from tbsg_runtime.backends import engines
@@ -31,10 +35,9 @@ from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles import reference
 from tbsg_runtime.bundles.bundle import BUNDLE, MANIFEST, TOKENISER, Bundle, Manifest, graph_name
 from tbsg_runtime.core.pipeline import Pipeline
-from tbsg_runtime.io.storage import checksum, write_record
+from tbsg_runtime.io.storage import checksum, write_bytes, write_record
 from tbsg_runtime.scene.clip_source import PHRASES_FILE
 
-CONFIG = "config.json"
 REPORT = "report.json"
 
 
@@ -95,6 +98,8 @@ def export(
         report: dict[str, Any] = {"precisions": {p: {"parity": worst[p], **measured[p]} for p in variants}}
         report |= {"encoders": errors} | ({"int8_layers": list(map(asdict, layers))} if "int8" in variants else {})
         (scratch / REPORT).write_text(json.dumps(report, indent=1), encoding="utf-8")
+        (scratch / CARD).write_text(model_card(source, manifest, report), encoding="utf-8")
+        write_serving_files(scratch, [only] if only else forms)
 
         if engine_key:
             for precision, name in progress([(p, name) for p in variants for name in signatures], "Building engines"):
@@ -158,11 +163,11 @@ def _write_companions(source: Source, folder: Path, oracles: dict[Precision, Pip
     (folder / TOKENISER).write_text(source.text.tokeniser.description, encoding="utf-8")
     write_record(folder / CONFIG, source.model.config)
     save_weights(source.model, folder / WEIGHTS)
-    write_requirements(folder)
     if source.phrases:
         source.phrases.save(folder / PHRASES_FILE)
     if source.run:
         shutil.copyfile(source.run.folder / BASELINES_FILE, folder / BASELINES_FILE)
+        write_bytes(folder / TRAINED_ON, safetensors.numpy.save({"videos": source.run.prepared()["videos"]}))
     shortest = row_buckets(spec)[0]
     for name, rows in zip(reference.CASES, (min(shortest, 12), shortest + 3), strict=True):
         case = parity.case(spec, rows, seed=rows)

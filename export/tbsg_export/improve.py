@@ -63,7 +63,7 @@ def improve(improvements: Improvements, settings: Sequence[str] = ()) -> Report:
             log.info("Step %d of %d: training on all the marks, and switching.", FOLDS + 1, FOLDS + 1)
             form = forms(library.retriever.backend, library.retriever.precision)[0]
             with reserved(None, improvements.folder, STEM) as bundle:
-                improvements.adopt(export(work.train("all", lines), bundle, only=form), report, after)
+                improvements.adopt(export(work.train("all", lines), bundle, only=form, tensorrt=False), report, after)
     return report
 
 

@@ -9,6 +9,7 @@ from tbsg.data.dataset import Dataset
 from tbsg.data.sample import sample
 from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.training.loop import train
+from tbsg.training.parent import Parent
 from tbsg.training.processes import joined
 from tbsg.training.run import DEFAULT_PARENT, RECORD, REPLACEMENT, RUN, Run, newest_run
 from tbsg.training.start import check_resumable, create_run
@@ -38,9 +39,9 @@ def train_run(
         # A kill can come before the run was first written, and --resume then starts it.
         started = processes.on_leader(lambda: _latest(out)) if resume and out else None
         earlier = Run.open(started) if started else None
-        source = Run.open(init) if init and not earlier else None
-        base = earlier or source
-        config = resolve(preset, config_file, settings, base.record.config if base else None)
+        source = Parent.open(init) if init and not earlier else None
+        base = earlier.record if earlier else source
+        config = resolve(preset, config_file, settings, base.config if base else None)
         if out and not earlier:
             processes.on_leader(lambda: _check_out(out, overwrite))
 
@@ -49,7 +50,7 @@ def train_run(
         if files is None:
             log.info("No data was given, so this trains on the built-in synthetic sample, which is not real video.")
         elif base:
-            rows = base.record.spec.rows
+            rows = base.spec.rows
             offset_s = rows.time.offset_s if files.offset_s is None else files.offset_s
             files = files.model_copy(update={"backbone": files.backbone or rows.backbone, "offset_s": offset_s})
         data = open_dataset(files, for_training=True) if files else sample()

@@ -19,6 +19,7 @@ from tbsg.model.fast.grid import TYPICAL_LENGTH
 from tbsg.model.localiser import TrainingVideo
 from tbsg.model.network import TbsgNet
 from tbsg.model.zero_shot.evidence import Evidence
+from tbsg.training.parent import Parent
 from tbsg.training.run import INITIAL_WEIGHTS, PREPARED, RECORD, RUN, Run, RunRecord, keep_word_vectors, save_weights
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError
@@ -66,7 +67,7 @@ def create_run(
     config: Config,
     data: Dataset,
     files: DataFiles | None,
-    init: Run | None = None,
+    init: Parent | None = None,
     overwrite: bool = False,
 ) -> Run:
     """Check all that can be checked, then write the run's description and first weights in one step."""
@@ -83,11 +84,11 @@ def create_run(
     if isinstance(config.model, FastConfig):
         config = config.changed({"model": _settled(config.model, config, training, text)})
     graph = graph_spec(config, training)
-    if init and graph and init.record.spec.graph:
-        graph = graph.model_copy(update={"t_max_s": init.record.spec.graph.t_max_s})
+    if init and graph and init.spec.graph:
+        graph = graph.model_copy(update={"t_max_s": init.spec.graph.t_max_s})
     torch.manual_seed(config.train.seed)
     origin: Origin = "trained" if files else "synthetic"
-    if (graph and data.oracle) or (init and init.record.spec.origin == "oracle"):
+    if (graph and data.oracle) or (init and init.spec.origin == "oracle"):
         origin = "oracle"
         log.warning("This is an oracle run: its scene graphs give the answers away.")
     model = TbsgNet(config, data.spec, graph, text.encoder.width, origin)
@@ -107,12 +108,12 @@ def create_run(
     if isinstance(evidence := getattr(model.localiser, "evidence", None), Evidence) and not init:
         evidence.measure(text)
     # What `init` fitted is kept for new videos. On videos that it has seen, it would match far too well.
-    if not init or np.isin(prepared["videos"], init.prepared()["videos"]).any():
+    if not init or np.isin(prepared["videos"], init.videos).any():
         known = torch.from_numpy(phrases.embeddings) if phrases else None
         extra = model.localiser.prepare(partial(_videos, training), torch.from_numpy(embeddings), known, bool(init))
         prepared |= {} if extra is None else {"queries": extra.numpy()}
 
-    inherited = init.record.spec.confidence if init else model.spec.confidence
+    inherited = init.spec.confidence if init else model.spec.confidence
     record = RunRecord(
         config=config,
         spec=model.spec.model_copy(update={"confidence": inherited}),
@@ -138,9 +139,9 @@ def _videos(data: Dataset) -> Iterator[TrainingVideo]:
         yield torch.from_numpy(data.read_rows(name)), torch.tensor(indices), torch.from_numpy(spans)
 
 
-def _take_weights(model: TbsgNet, init: Run) -> None:
-    check_rows(model.spec.rows, init.record.spec.rows, f"To fine-tune {init.folder}: the data")
-    if model.config.text != init.record.config.text:
+def _take_weights(model: TbsgNet, init: Parent) -> None:
+    check_rows(model.spec.rows, init.spec.rows, f"To fine-tune {init.folder}: the data")
+    if model.config.text != init.config.text:
         raise TbsgError(f"Fine-tuning keeps the text encoder of {init.folder}. Leave the text settings as they are.")
     weights = init.model().state_dict()
     wanted, found = ({name: each.shape for name, each in state.items()} for state in (model.state_dict(), weights))

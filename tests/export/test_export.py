@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -154,24 +153,6 @@ def test_the_workload_has_the_papers_statistics():
 def test_total_answers_three_queries_with_five_moments(bundle):
     with Retriever(bundle, "cpu") as retriever:
         assert [len(moments) for moments in Jobs.generated(retriever, videos=2).total(1)] == [5, 5, 5]
-
-
-def test_a_bundle_serves_from_its_own_wheel_with_no_torch(bundle, tmp_path):
-    requirements = (bundle / "requirements.txt").read_text()
-    assert "onnxruntime" in requirements and "torch>" not in requirements and "clip" not in requirements
-    assert "onnxruntime-gpu[cuda,cudnn]" in (bundle / "requirements-gpu.txt").read_text()
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "--target", tmp_path / "site"]
-    subprocess.run([*install, *bundle.glob("wheels/*.whl")], check=True)
-    script = (
-        "import sys; sys.modules.update(torch=None, scipy=None, onnx=None, open_clip=None)\n"
-        "from tbsg_cli import main as cli; assert 'site' in cli.__file__\n"
-        "sys.argv = ['tbsg', 'serve-bench', sys.argv[1], '--runs=2']; cli.main()"
-    )
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    done = subprocess.run(
-        [sys.executable, "-c", script, bundle], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0 and "| total" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize(

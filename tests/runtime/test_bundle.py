@@ -8,7 +8,10 @@ from tbsg_runtime.base.errors import DamagedBundleError
 from tbsg_runtime.bundles.bundle import MANIFEST, Bundle
 from tbsg_runtime.io.storage import write_record
 
-NOT_SERVED = ("config.json", "model.safetensors", "report.json", "requirements", "wheels/", "onnx/text.fp16.fused")
+NOT_SERVED = (
+    *("config.json", "model.safetensors", "report.json", "requirements", "wheels/", "onnx/text.fp16.fused"),
+    *("Dockerfile", "MODEL_CARD.md", "trained-on"),
+)
 
 
 @pytest.fixture
@@ -28,6 +31,18 @@ def test_every_file_that_serving_reads_is_refused_when_cut_altered_or_missing(co
             with pytest.raises(DamagedBundleError, match=name), open_model(copy, "cpu", precision) as model:
                 model.pipeline.warm()
         (copy / name).write_bytes(whole)
+
+
+def test_a_precision_can_be_removed_whole(copy, bundle):
+    for file in copy.glob("onnx/*.fp16.*"):
+        file.unlink()
+    with Retriever(copy, "cpu") as smaller, Retriever(bundle, "cpu") as whole:
+        assert (smaller.embed(["a cup"]) == whole.embed(["a cup"])).all()
+    with pytest.raises(TbsgError, match="has fp32, not fp16"):
+        Retriever(copy, "cpu", "fp16")
+    shutil.rmtree(copy / "onnx")
+    with pytest.raises(DamagedBundleError, match="every precision is missing"):
+        Retriever(copy)
 
 
 def test_a_manifest_that_was_edited_is_refused(copy):

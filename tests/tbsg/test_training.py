@@ -22,6 +22,7 @@ from tbsg.evaluation import metrics
 from tbsg.evaluation.predictions import predict
 from tbsg.training import batches, loop, trainer
 from tbsg.training.augment import Example, augment
+from tbsg.training.parent import Parent
 from tbsg.training.run import Run
 from tbsg.training.start import create_run
 from tests.helpers import TINY, as_options, tiny, train_on_sample, write_data
@@ -201,11 +202,11 @@ def test_memory_does_not_grow_with_the_data(tmp_path, monkeypatch):
 
 def test_fine_tuning_starts_from_the_earlier_weights(runs, tmp_path):
     source, few = runs("fast"), sample(6, seed=11)
-    run = create_run(tmp_path / "run", source.record.config, few, None, init=source)
+    run = create_run(tmp_path / "run", source.record.config, few, None, init=Parent.of(source))
     started = weights(run.folder, "initial.safetensors")
     assert all((started[name] == value).all() for name, value in weights(source.folder).items())
     with pytest.raises(TbsgError, match="another shape"):
-        create_run(tmp_path / "wider", tiny("fast", "model.width=64"), few, None, init=source)
+        create_run(tmp_path / "wider", tiny("fast", "model.width=64"), few, None, init=Parent.of(source))
 
 
 def test_a_glove_run_opens_without_the_vector_file(tmp_path, data):

@@ -11,6 +11,9 @@ from tbsg_runtime.core.arrays import EVERY_STREAM
 
 OLDEST_FOR_CUDA_13 = (7, 5)
 USE_CUDA_12 = "use the builds for CUDA 12: pip install 'onnxruntime-gpu[cuda,cudnn]<1.27' 'cuda-bindings<13'"
+BINDINGS_REMEDY = (
+    "Try: pip install cuda-bindings. To serve a bundle, install its requirements-gpu.txt in a new environment."
+)
 
 
 def _old_driver(driver: int) -> str:
@@ -30,7 +33,7 @@ class CudaDevice:
             (status, count), (_, driver) = runtime.cudaGetDeviceCount(), runtime.cudaDriverGetVersion()
         except (ImportError, RuntimeError, OSError) as error:
             if shutil.which("nvidia-smi"):
-                log.warning("The GPU is not used: %s. Try: pip install cuda-bindings", describe(error))
+                log.warning("The GPU is not used: %s. %s", describe(error), BINDINGS_REMEDY)
             return False
         if driver and status == runtime.cudaError_t.cudaErrorInsufficientDriver:
             log.warning("The GPU is not used. %s", _old_driver(driver))
@@ -42,7 +45,7 @@ class CudaDevice:
         try:
             from cuda.bindings import driver, runtime
         except ImportError as error:
-            raise TbsgError("CUDA needs NVIDIA's bindings: pip install cuda-bindings") from error
+            raise TbsgError(f"CUDA needs NVIDIA's bindings. {BINDINGS_REMEDY}") from error
         self._cuda = runtime
         try:
             self._do("cudaSetDevice", 0)

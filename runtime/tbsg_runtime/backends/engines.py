@@ -71,7 +71,7 @@ def find_or_build(bundle: Bundle, graph: str, precision: Precision, gpu: str) ->
     """The bundle's own engine if it was built for this library and GPU; otherwise one built here and cached."""
     key = engine_key(gpu)
     name = engine_name(key, graph, precision)
-    if name in bundle.manifest.files:
+    if name in bundle.files:
         return bundle.file(name)
     cached = cache_folder() / bundle.fingerprint / name
     if not cached.is_file():

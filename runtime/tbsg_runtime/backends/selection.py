@@ -43,7 +43,7 @@ def forms(backend: str, precision: str | None) -> list[Form]:
 
 def choices(bundle: Bundle, backend: str, precision: str | None) -> list[tuple[str, Precision]]:
     """The pairs that the user's request allows, fastest first."""
-    exported, names = bundle.manifest.tolerances, _backends(backend)
+    exported, names = bundle.precisions, _backends(backend)
     asked = tuple(name for name in exported if name == precision)
     if precision not in (None, "auto", *exported):
         remedy = {"fp32": " Export it without --only."}.get(precision or "", f" Export it with --{precision}.")
@@ -52,7 +52,7 @@ def choices(bundle: Bundle, backend: str, precision: str | None) -> list[tuple[s
     pairs = [(name, each) for name in names for each in asked or FASTEST_FIRST[name] if each in exported]
     pairs = [(name, each) for name, each in pairs if name == "cpu" or bundle.is_portable(each)]
     if not pairs:
-        raise TbsgError(f"The bundle {bundle.folder} was exported with --only, in a form that {names[0]} does not use.")
+        raise TbsgError(f"The bundle {bundle.folder} has no form that {names[0]} uses. Export it again.")
     return pairs
 
 

@@ -80,6 +80,8 @@ class BuiltInBundle(Bundle):
             super().__init__(self.folder)
         except TbsgError:
             self._make()
+        if self.files != self.manifest.files.keys():
+            self._make()
 
     def file(self, name: str) -> Path:
         try:

@@ -1,6 +1,8 @@
 """A bundle: a movable folder of ONNX graphs and all else that serving needs, listed with checksums."""
 
 import json
+import re
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -69,10 +71,29 @@ class Bundle:
         for name in (*self.manifest.files, *self.manifest.graphs):  # A graph's name is part of its engine's path.
             if not stays_inside(name):
                 raise self._damaged(MANIFEST, f"lists {name!r}, which is not a path inside the bundle")
+        self.files = self._present()
+        self.precisions = [each for each in self.manifest.tolerances if graph_name("video", each) in self.files]
+        if not self.precisions:
+            raise self._damaged("every precision", "is missing")
+
+    def _present(self) -> set[str]:
+        """The listed files that are there. A part may have been removed to save space, but only whole."""
+        parts, missing = defaultdict[str | None, set[str]](set), set[str]()
         for name in self.manifest.files:
+            parts[self._part(name)].add(name)
             with naming(self.folder / name, "part of a bundle"):
-                if not (self.folder / name).is_file():
-                    raise self._damaged(name, "is missing")
+                missing.update([name] * (not (self.folder / name).is_file()))
+        for part, names in parts.items():
+            if names & missing and not (part and names <= missing):
+                raise self._damaged(min(names & missing), "is missing")
+        return self.manifest.files.keys() - missing
+
+    def _part(self, name: str) -> str | None:
+        """Which removable part a file is in: an engine, a form, or the INT8 encoders that a CPU does not use."""
+        if not (found := re.match(r"onnx/(\w+)\.(fp32|fp16|int8-cpu|int8)\.", name)):
+            return name if name.startswith("engines/") else None
+        is_spare = found[2] == "int8" and graph_name(found[1], "int8-cpu") in self.manifest.files
+        return "portable encoders" if is_spare else found[2]
 
     def _damaged(self, name: str, fault: str) -> DamagedBundleError:
         return DamagedBundleError(f"The bundle {self.folder} is damaged: {name} {fault}. Copy or export it again.")
@@ -99,11 +120,11 @@ class Bundle:
 
     def is_portable(self, precision: Precision) -> bool:
         """Whether it has this precision for more than the CPU."""
-        return graph_name("text", precision) in self.manifest.files
+        return graph_name("text", precision) in self.files
 
     def graph_files(self, graph: str, precision: Precision, on_cpu: bool = False) -> list[str]:
         """The graph's own, and then any that holds its weights."""
-        name, files = graph_name(graph, precision), self.manifest.files
+        name, files = graph_name(graph, precision), self.files
         if on_cpu and precision == "int8" and graph_name(graph, "int8-cpu") in files:
             name = graph_name(graph, "int8-cpu")
         elif graph == "image" and VERSION_1_IMAGE in files:
