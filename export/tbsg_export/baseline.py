@@ -7,15 +7,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from tbsg.config import Config
 from tbsg.devices import has_gpu
 from tbsg.encoders.text_towers import WordVectors
 from tbsg.model.backend import TorchBackend, as_tensor
 from tbsg.model.network import Graphs
+from tbsg.training.parent import bundle_config
 from tbsg.training.run import WEIGHTS, load_model
-from tbsg_export.assemble import CONFIG
 from tbsg_runtime.backends.base import Signature
-from tbsg_runtime.base.errors import TbsgError, reading
+from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.arrays import Array
 from tbsg_runtime.core.pipeline import Pipeline
@@ -39,14 +38,11 @@ class _Padded(_Baseline):
 
 def _graphs(retriever: Retriever) -> Graphs:
     bundle = retriever.bundle
-    path = bundle.file(CONFIG)
-    with reading(path, "a config"):
-        config = Config.model_validate_json(path.read_bytes())
     if retriever.backend == "cpu":
         torch.set_num_threads(retriever.engine.threads)  # type: ignore[attr-defined]
     elif not has_gpu():
         raise TbsgError("The baseline runs on the same device as the bundle, but this torch cannot use it.")
-    model = load_model(config, retriever.spec, bundle.file(WEIGHTS))
+    model = load_model(bundle_config(bundle), retriever.spec, bundle.file(WEIGHTS))
     return Graphs(model.to("cpu" if retriever.backend == "cpu" else "cuda"), WordVectors(torch.zeros(1, 1)))
 
 
