@@ -21,6 +21,7 @@ class GraphConfig(GraphRules):
     attention_layers: int = Field(2, ge=0, le=16)
     gcn_layers: int = Field(3, ge=0, le=16)
     order: Literal["attention-first", "gcn-first", "parallel"] = "attention-first"  # Table IX
+    directed: bool = False  # whether a relation's subject and object have edges of separate kinds
     t_max: Literal["video", "clip"] = "video"  # the longest training video, or the clip's own length
 
     def t_max_s(self, longest_video_s: float) -> float | None:
@@ -97,6 +98,7 @@ class TrainConfig(Frozen):
     splice: float = Field(0.0, ge=0, le=1)  # chance that part of another video is joined on
     checkpoint_s: float = Field(60.0, ge=0)  # the most work that a kill can lose
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    mixed_precision: bool | None = None  # None: on a GPU only
 
 
 class Config(Frozen):
@@ -176,7 +178,7 @@ PRESETS = {
     "fast": Config(
         preset="fast",
         model=FastConfig(),
-        graph=GraphConfig(width=32, t_max="clip"),
+        graph=GraphConfig(width=32, directed=True, t_max="clip"),
         train=TrainConfig(
             epochs=15,
             batch_videos=16,

@@ -1,6 +1,9 @@
 """The TBSG encoder: node features (Eq. 7, 8), attention (Eq. 10 to 12), GCN (Eq. 13) and readout.
 
 It works on the constructor's blocks. Nodes of different clips share a block but no edge, so they never mix.
+
+The paper has one kind of edge, so "cup on box" and "box on cup" are the same graph. In the directed form, a node
+gathers over its subject edges and its object edges separately, and the two results have their own weights.
 """
 
 import math
@@ -32,13 +35,15 @@ def normalised_adjacency(edges: Tensor, duration_weight: Tensor) -> Tensor:
     """D^-1/2 (A' + I) D^-1/2 over objects then relations, where A' is the edges times their weights (Eq. 13).
 
     edges and duration_weight [blocks, O, R] -> [blocks, O + R, O + R]
+    Directed, they are [blocks, O, 2, R] -> [blocks, O + R, 2, O + R], and the loops count as subject edges.
     """
-    objects, relations = int(edges.shape[1]), int(edges.shape[2])
-    upper = F.pad(edges * duration_weight, (objects, 0, 0, relations))
-    loops = torch.arange(objects + relations, device=edges.device)
-    adjacency = upper + upper.transpose(1, 2) + (loops[:, None] == loops).float()
-    root_degree = adjacency.sum(-1, keepdim=True).sqrt()
-    return adjacency / (root_degree * root_degree.transpose(1, 2))
+    objects, relations, directed = int(edges.shape[1]), int(edges.shape[-1]), edges.ndim == 4
+    upper = F.pad(edges * duration_weight, (objects, 0, *(0, 0) * directed, 0, relations))
+    nodes = torch.arange(objects + relations, device=edges.device)
+    loops = (nodes[:, None] == nodes).float()
+    adjacency = upper + upper.transpose(1, -1) + (torch.stack([loops, 0 * loops], 1) if directed else loops)
+    root_degree = adjacency.sum((2, 3) if directed else -1, keepdim=True).sqrt()
+    return adjacency / (root_degree * root_degree.transpose(1, -1))
 
 
 class NodeFeatures(nn.Module):
@@ -73,23 +78,38 @@ class NodeFeatures(nn.Module):
 
 
 class AttentionLayer(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, directed: bool) -> None:
         super().__init__()
-        self.objects = Dense(width, width, bias=False)
+        self.width = width
+        self.objects = Dense(width, (1 + directed) * width, bias=False)
         self.relations = Dense(width, width, bias=False)
+        self.roles = Dense(2 * width, width, bias=False, gain=math.sqrt(3)) if directed else None
         self.norm = nn.LayerNorm(width)
+
+    def forward(self, objects: Tensor, relations: Tensor, real: list[Tensor], edges: Tensor, weight: Tensor) -> Tensor:
+        queries, keys = self.objects(objects, real[0]), self.relations(relations, real[1])
+        if self.roles is None:
+            return self.norm(objects + edge_attention(queries, keys, edges, weight))
+        count = int(objects.shape[1])
+        queries, edges = queries.reshape(-1, 2 * count, self.width), edges.reshape(-1, 2 * count, int(keys.shape[1]))
+        by_role = edge_attention(queries, keys, edges, weight).reshape(-1, count, 2 * self.width)
+        return self.norm(objects + self.roles(by_role, real[0]))
 
 
 class SceneEncoder(nn.Module):
     def __init__(self, config: GraphConfig, spec: GraphSpec, text_width: int) -> None:
         super().__init__()
-        self.order, self.width = config.order, config.width
+        self.order, self.width, self.directed = config.order, config.width, config.directed
         self.clips_per_block = Layout.packed(spec.rules).clips
         self.objects = NodeFeatures("object", spec, text_width, config.width)
         self.relations = NodeFeatures("relation", spec, text_width, config.width)
-        self.attention = nn.ModuleList(AttentionLayer(config.width) for _ in range(config.attention_layers))
+        self.attention = nn.ModuleList(
+            AttentionLayer(self.width, self.directed) for _ in range(config.attention_layers)
+        )
+        roles = 1 + self.directed
         self.gcn = nn.ModuleList(
-            Dense(config.width, config.width, bias=False, gain=math.sqrt(6)) for _ in range(config.gcn_layers)
+            Dense(roles * self.width, self.width, bias=False, gain=math.sqrt(6 * roles))
+            for _ in range(config.gcn_layers)
         )
         self.sensitivity = nn.Parameter(torch.tensor(0.1))  # lambda
         self.dtype = torch.float32
@@ -100,25 +120,32 @@ class SceneEncoder(nn.Module):
         sizes = [int(objects.shape[1]), int(relations.shape[1])]
         real = [inputs["object_clip"] > 0, inputs["relation_clip"] > 0]
         slots = torch.arange(1, sizes[0] + 1, dtype=torch.int32, device=objects.device)[:, None]
-        subject, target = inputs["relation_ends"].transpose(1, 2).split(1, 1)
-        edges = ((subject == slots) | (target == slots)).float()
+        ends = inputs["relation_ends"].transpose(1, 2)
+        if self.directed:
+            edges = (ends[:, None] == slots[..., None]).float()
+        else:
+            subject, target = ends.split(1, 1)
+            edges = ((subject == slots) | (target == slots)).float()
         # In FP32 always: with the paper's T_max this term is within 1e-4 of 1, which FP16 cannot tell from 1.
         duration_weight = torch.exp(self.sensitivity * inputs["relation_span"])[:, None]
 
         def attend(objects: Tensor, relations: Tensor) -> list[Tensor]:
             for layer in self.attention:
-                assert isinstance(layer, AttentionLayer)
-                queries, keys = layer.objects(objects, real[0]), layer.relations(relations, real[1])
-                objects = layer.norm(objects + edge_attention(queries, keys, edges, duration_weight))
+                objects = layer(objects, relations, real, edges, duration_weight)
             return [objects, relations]
 
         def convolve(objects: Tensor, relations: Tensor) -> list[Tensor]:
             if not len(self.gcn):
                 return [objects, relations]
-            nodes, real_nodes = torch.cat([objects, relations], 1), torch.cat(real, 1)
-            adjacency = normalised_adjacency(edges, duration_weight).to(nodes.dtype)
+            nodes, real_nodes, count = torch.cat([objects, relations], 1), torch.cat(real, 1), sum(sizes)
+            weight = duration_weight[:, None] if self.directed else duration_weight
+            adjacency = normalised_adjacency(edges, weight).to(nodes.dtype)
             for layer in self.gcn:
-                nodes = F.relu(adjacency @ layer(nodes, real_nodes))
+                if self.directed:
+                    by_role = adjacency.reshape(-1, 2 * count, count) @ nodes
+                    nodes = F.relu(layer(by_role.reshape(-1, count, 2 * self.width), real_nodes))
+                else:
+                    nodes = F.relu(adjacency @ layer(nodes, real_nodes))
             return list(nodes.split(sizes, 1))
 
         if self.order == "attention-first":

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tbsg.config import resolve
+from tbsg.data import sample
 from tbsg.data.dataset import Dataset
-from tbsg.data.sample import sample
 from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.training.loop import train
 from tbsg.training.parent import Parent
@@ -53,7 +53,8 @@ def train_run(
             rows = base.spec.rows
             offset_s = rows.time.offset_s if files.offset_s is None else files.offset_s
             files = files.model_copy(update={"backbone": files.backbone or rows.backbone, "offset_s": offset_s})
-        data = open_dataset(files, for_training=True) if files else sample()
+        fingerprint = earlier.record.fingerprint if earlier else None
+        data = open_dataset(files, for_training=True) if files else sample.built_in(fingerprint)
 
         def start() -> Path:
             if out and overwrite and (out / RECORD).is_file():

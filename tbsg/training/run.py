@@ -12,8 +12,8 @@ import safetensors.torch
 from torch import nn
 
 from tbsg.config import Config
+from tbsg.data import sample
 from tbsg.data.dataset import Dataset
-from tbsg.data.sample import sample
 from tbsg.data.survey import DataFiles, open_dataset
 from tbsg.encoders.text_sources import Text, glove_text, load_text, read_glove
 from tbsg.evaluation.baselines import BASELINES_FILE
@@ -98,7 +98,7 @@ class Run:
     def dataset(self) -> Dataset:
         """The data that it was trained on, validation videos included."""
         if self.record.data is None:
-            return sample()
+            return sample.built_in(self.record.fingerprint)
         data = open_dataset(self.record.data, for_training=True)
         if data.fingerprint != self.record.fingerprint:
             raise TbsgError(f"The data that {self.folder} was trained on has changed since.")

@@ -55,7 +55,7 @@ class Trainer:
         on_gpu = device.type == "cuda"
         self.half = torch.float16 if on_gpu and not torch.cuda.is_bf16_supported(False) else torch.bfloat16
         self.scaler = torch.amp.GradScaler(enabled=self.half == torch.float16)
-        self.mixed_precision = on_gpu
+        self.mixed_precision = on_gpu if self.config.mixed_precision is None else self.config.mixed_precision
         self.step = 0
         self.history: list[dict[str, float]] = []  # one entry per finished epoch
         self.epoch_loss = torch.zeros((), device=device)

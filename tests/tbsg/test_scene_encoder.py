@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -59,26 +60,32 @@ def one_clip_by_the_equations(scene, inputs, clip):
     start = nodes("object", scene.objects), nodes("relation", scene.relations)
     count = len(start[0])
     weight = torch.exp(scene.sensitivity * inputs["relation_span"][clip])
-    edges = [[j for j in range(len(start[1])) if i + 1 in inputs["relation_ends"][clip, j]] for i in range(count)]
+    ends = inputs["relation_ends"][clip, : len(start[1])]
+    kinds = ends.split(1, 1) if scene.directed else [ends]
+    edges = [[[j for j, pair in enumerate(kind) if i + 1 in pair] for i in range(count)] for kind in kinds]
 
     def attend(objects, relations):
         for layer in scene.attention:
-            h_o, h_r, messages = layer.objects(objects), layer.relations(relations), torch.zeros_like(objects)
-            for i, own in enumerate(edges):
-                if own:
-                    messages[i] = (h_r[own] @ h_o[i] / math.sqrt(scene.width) + weight[own]).softmax(0) @ h_r[own]
-            objects = layer.norm(objects + messages)
+            h_r, messages = layer.relations(relations), torch.zeros(count, len(edges), scene.width)
+            for k, h_o in enumerate(layer.objects(objects).split(scene.width, 1)):
+                for i, own in enumerate(edges[k]):
+                    logits = h_r[own] @ h_o[i] / math.sqrt(scene.width) + weight[own]
+                    messages[i, k] = logits.softmax(0) @ h_r[own]
+            objects = layer.norm(objects + (layer.roles(messages.flatten(1)) if scene.directed else messages[:, 0]))
         return objects, relations
 
     def convolve(objects, relations):
         h = torch.cat([objects, relations])
-        adjacency = torch.eye(len(h))
-        for i, own in enumerate(edges):
-            for j in own:
-                adjacency[i, count + j] = adjacency[count + j, i] = weight[j]
-        inverse_root = torch.diag(adjacency.sum(1) ** -0.5)
+        adjacency = torch.zeros(len(edges), len(h), len(h))
+        adjacency[0] = torch.eye(len(h))
+        for k, kind in enumerate(edges):
+            for i, own in enumerate(kind):
+                for j in own:
+                    adjacency[k, i, count + j] = adjacency[k, count + j, i] = weight[j]
+        inverse_root = torch.diag(adjacency.sum((0, 2)) ** -0.5)
         for layer in scene.gcn:
-            h = (inverse_root @ adjacency @ inverse_root @ h @ layer.weight).relu()
+            weights = layer.weight.split(scene.width)
+            h = sum(inverse_root @ a @ inverse_root @ h @ w for a, w in zip(adjacency, weights, strict=True)).relu()
         return h[:count], h[count:]
 
     end = {
@@ -104,6 +111,7 @@ VARIANTS = [
     ("graph.frames_per_clip=8",),
     ("graph.max_objects=3",),
     ("graph.max_relations=2",),
+    ("graph.directed=true",),
 ]
 
 
@@ -118,6 +126,15 @@ def test_each_variant_follows_the_equations_and_differs_from_the_default(setting
     torch.testing.assert_close(padded, expected, atol=1e-5, rtol=1e-4)
     default, _ = encode(untrained(tiny("paper")).model, graph, 14)
     assert torch.allclose(packed, default, atol=1e-5) == (settings == ())
+
+
+@pytest.mark.parametrize("without", ["graph.attention_layers=0", "graph.gcn_layers=0"])
+@pytest.mark.parametrize("preset", ["paper", "fast"])
+def test_turning_relations_round_changes_each_half_of_fast_and_nothing_in_paper(preset, without):
+    model = untrained(tiny(preset, without)).model
+    graph = parity.case(model.spec, 6, seed=5, objects=4, relations=3).graph
+    turned = replace(graph, relation_subject=graph.relation_object, relation_object=graph.relation_subject)
+    assert torch.allclose(encode(model, graph, 6)[0], encode(model, turned, 6)[0], atol=1e-5) == (preset == "paper")
 
 
 def test_an_empty_clip_gives_zeros():

@@ -53,6 +53,25 @@ def test_the_graph_stream_beats_no_graph_on_the_sample(runs, preset, data, tmp_p
     assert recall(runs(preset), data) > recall(without, data) + 10
 
 
+def test_only_directed_edges_tell_cup_on_box_from_box_on_cup(tmp_path):
+    def solved(directed):
+        config = tiny(
+            "fast", f"graph.directed={directed}", "train.epochs=25", "train.batch_videos=8", "train.validation=0"
+        )
+        return recall(train_on_sample(tmp_path / str(directed), config, sample(0, pairs=48)), sample(0, 1, pairs=40))
+
+    assert solved(True) > 90
+    assert 30 < solved(False) < 70  # It finds the pair, and guesses which is which.
+
+
+def test_mixed_precision_on_a_cpu_is_near_fp32_and_not_the_default(tmp_path):
+    def loss(name, *settings):
+        run = train_on_sample(tmp_path / name, tiny("paper", "train.epochs=1", *settings), sample(8))
+        return json.loads((run.folder / "metrics.jsonl").read_text())["loss"]
+
+    assert 0 < abs(loss("half", "train.mixed_precision=true") / loss("default") - 1) < 0.02
+
+
 def test_metrics_go_to_the_log_and_to_tensorboard(runs):
     folder = runs("paper").folder
     logged = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
