@@ -82,6 +82,9 @@ def verify(pipeline: Pipeline, bundle: Bundle) -> float:
             backend.use_buckets_from(bucket)
             for case, expected in cases:
                 worst = max(worst, case.deviation(pipeline, SENTENCES, expected))
+                if backend.bucket_count > 1:  # One sentence alone has buckets of its own.
+                    first = expected | {key: expected[key][:1] for key in ("embeddings", "candidates")}
+                    worst = max(worst, case.deviation(pipeline, SENTENCES[:1], first))
     finally:
         backend.use_buckets_from(0)
     return _allowed(worst, backend, bundle)
