@@ -17,7 +17,7 @@ import numpy as np
 class IdleDevice:
     """Host memory that really computes until it is made idle. So the ranking is then given real candidates."""
 
-    kind, name, driver, stream = "cpu", "a device that does nothing", 0, 0
+    kind, name, driver, stream, is_only_one = "cpu", "a device that does nothing", 0, 0, True
 
     def __init__(self) -> None:
         self.is_idle, self.calls, self._kept = False, 0, dict[int, np.ndarray]()

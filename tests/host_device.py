@@ -16,7 +16,7 @@ from tbsg_runtime.backends.ort_cuda import OrtExecutor
 
 
 class HostDevice:
-    kind, name, driver, stream = "cpu", "host memory", 0, 0
+    kind, name, driver, stream, is_only_one = "cpu", "host memory", 0, 0, True
 
     @staticmethod
     def present():
@@ -61,7 +61,13 @@ class HostDevice:
 class QueuedExecutor(OrtExecutor):
     def bind(self, bucket, tensors):
         self._device.captures += 1
-        return partial(self._device.later, super().bind(bucket, tensors))
+        launch, thread = super().bind(bucket, tensors), threading.get_ident()
+
+        def replay():
+            assert threading.get_ident() == thread, "ONNX Runtime would capture it again"
+            self._device.later(launch)
+
+        return replay
 
 
 class OnDevice:

@@ -1,6 +1,7 @@
 import gc
 import json
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -205,12 +206,14 @@ def test_a_damaged_bundle_is_refused(bundle, tmp_path, damage):
         Retriever(folder, "cpu")
 
 
-def test_the_gpu_path_captures_once_on_one_thread_and_frees_what_it_takes(bundle, data, monkeypatch):
+@pytest.mark.parametrize("is_only_gpu", [True, False])
+def test_the_gpu_path_captures_only_while_warming_and_frees_what_it_takes(bundle, data, monkeypatch, is_only_gpu):
     host_device.install(monkeypatch)
+    monkeypatch.setattr(host_device.HostDevice, "is_only_one", is_only_gpu)
     with Retriever(bundle, "cuda") as retriever:
         retriever.warm()
         encode(retriever, data)  # Its labels stay on the device.
-        device = retriever.engine.device
+        device, captures = retriever.engine.device, retriever.engine.device.captures
         gc.collect()
         retriever.embed(["free what was collected"])
         used = retriever.engine.device_bytes(), retriever.engine.device_bytes()
@@ -218,9 +221,7 @@ def test_the_gpu_path_captures_once_on_one_thread_and_frees_what_it_takes(bundle
             list(pool.map(lambda name: retriever.find(encode(retriever, data, name), QUERY), data.videos))
         gc.collect()
         assert (retriever.engine.device_bytes(), retriever.engine.device_bytes())[1] == used[1]
-        assert len(device.threads) == 1
-        assert device.captures <= sum(len(each.buckets) for each in retriever.bundle.manifest.graphs.values())
-        captures = device.captures
+        assert len(device.threads) == 1 + is_only_gpu and (threading.get_ident() in device.threads) == is_only_gpu
         retriever.warm()
         assert device.captures == captures
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import le
+from threading import get_ident
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +11,7 @@ from tbsg_runtime.backends.base import ON_DEMAND, Backend, Precision, Result, Si
 from tbsg_runtime.backends.cuda_device import CudaDevice
 from tbsg_runtime.backends.memory import Memory
 from tbsg_runtime.backends.slots import Slot, Slots
-from tbsg_runtime.backends.worker import on_gpu_thread
+from tbsg_runtime.backends.worker import on_gpu
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.core.arrays import Array, Block, DeviceArray
 
@@ -23,7 +24,7 @@ class Executor(Protocol):
     library: str
 
     def bind(self, bucket: int, tensors: Mapping[str, DeviceArray]) -> Callable[[], None]:
-        """Fix a bucket's shapes and addresses. Returns a function that queues one run on the device's stream."""
+        """Fix a bucket's shapes and addresses. Returns a function by which this thread queues one run."""
 
     def close(self) -> None:
         """Free the weights and the captured graphs."""
@@ -42,7 +43,7 @@ class _Graph:
     def __init__(
         self, signature: Signature, inputs: dict[str, Slot], outputs: dict[str, Slot], executor: Executor
     ) -> None:
-        self.executor, self.launches = executor, dict[int, Callable[[], None]]()
+        self.executor, self.launches = executor, dict[tuple[int, int], Callable[[], None]]()  # by thread and bucket
         axes = {str(spec.shape[0]): name for name, spec in signature.inputs.items()}
         self.measured, self.buckets = list(axes.values()), list[_Bucket]()
         for sizes in signature.buckets:
@@ -96,7 +97,7 @@ class BucketedBackend(Backend):
                 self._stop()  # The next backend to be tried needs the memory.
                 raise
 
-        on_gpu_thread(start)
+        on_gpu(start)
 
     def _open(self, graph: str) -> _Graph:
         slots = self._slots.inputs[graph], self._slots.outputs[graph]
@@ -118,7 +119,7 @@ class BucketedBackend(Backend):
                 self._slots.finish()
                 self._memory.synchronise()  # The caller may change its arrays as soon as we return.
 
-        return on_gpu_thread(job)
+        return on_gpu(job, self.device.is_only_one)
 
     def use_buckets_from(self, index: int) -> None:
         self._smallest = index
@@ -136,11 +137,11 @@ class BucketedBackend(Backend):
         for output in bucket.outputs:
             slots.vacate(output[1])
         try:
-            if index not in state.launches:
+            if (key := (get_ident(), index)) not in state.launches:
                 self._memory.synchronise()
-                state.launches[index] = state.executor.bind(index, bucket.tensors)
+                state.launches[key] = state.executor.bind(index, bucket.tensors)
             self._memory.is_busy = True
-            state.launches[index]()
+            state.launches[key]()
         finally:  # Even a run that fails may have written there.
             outputs: dict[str, Array] = {
                 name: slots.lend(slot, shape, dtype, size) for name, slot, shape, dtype, size in bucket.outputs
@@ -212,4 +213,4 @@ class BucketedBackend(Backend):
         self._memory.close()
 
     def close(self) -> None:
-        on_gpu_thread(self._stop)
+        on_gpu(self._stop)

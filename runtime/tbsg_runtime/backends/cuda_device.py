@@ -59,7 +59,7 @@ class CudaDevice:
         self.name = f"{name} (sm{properties.major}{properties.minor})"
         if (properties.major, properties.minor) < OLDEST_FOR_CUDA_13 and runtime.CUDART_VERSION >= 13000:
             raise TbsgError(f"CUDA 13 has no kernels for the {self.name}. To run on it, {USE_CUDA_12}")
-        self.driver = self._do("cudaDriverGetVersion")
+        self.driver, self.is_only_one = self._do("cudaDriverGetVersion"), self._do("cudaGetDeviceCount") == 1
         self._free_at_start = self._do("cudaMemGetInfo")
         self._stream = self._do("cudaStreamCreateWithFlags", runtime.cudaStreamNonBlocking)
         self.stream = int(self._stream)

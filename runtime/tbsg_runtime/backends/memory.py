@@ -13,10 +13,10 @@ from tbsg_runtime.core.arrays import Array, Block, DeviceArray
 
 
 class Memory:
-    """Allocation and copies. Only the GPU's thread may call it.
+    """Allocation and copies. Call it only inside `on_gpu`.
 
     The garbage collector can run on any thread, and a CUDA call made there during a graph capture would spoil the
-    capture. So collected memory waits in a queue until that thread frees it.
+    capture. So collected memory waits in a queue until the next call frees it.
     """
 
     def __init__(self, device: CudaDevice) -> None:

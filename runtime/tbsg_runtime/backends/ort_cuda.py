@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from io import StringIO
+from itertools import count
 from pathlib import Path
 
 import onnxruntime
@@ -51,7 +52,7 @@ class OrtExecutor:
     library = f"onnxruntime {onnxruntime.__version__}"
 
     def __init__(self, session: onnxruntime.InferenceSession, device: CudaDevice) -> None:
-        self._session, self._device = session, device
+        self._session, self._device, self._ids = session, device, count(1)
 
     def bind(self, bucket: int, tensors: Mapping[str, DeviceArray]) -> Callable[[], None]:
         binding = self._session.io_binding()
@@ -60,7 +61,7 @@ class OrtExecutor:
             attach = binding.bind_input if name in inputs else binding.bind_output
             attach(name, self._device.kind, 0, array.dtype.type, array.shape, array.pointer)
         options = onnxruntime.RunOptions()
-        options.add_run_config_entry("gpu_graph_id", str(bucket + 1))
+        options.add_run_config_entry("gpu_graph_id", str(next(self._ids)))
         options.add_run_config_entry("disable_synchronize_execution_providers", "1")
 
         def launch() -> None:

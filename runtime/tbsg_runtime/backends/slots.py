@@ -50,7 +50,7 @@ def _source(signatures: Mapping[str, Signature], graph: str, name: str) -> Key:
 
 
 class Slots:
-    """Only the GPU's thread may call it."""
+    """Call it only inside `on_gpu`."""
 
     def __init__(self, signatures: Mapping[str, Signature], memory: Memory) -> None:
         self._memory, self._pending = memory, set[Slot]()

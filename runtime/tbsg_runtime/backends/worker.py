@@ -1,10 +1,11 @@
-"""The one thread on which this process uses the GPU.
+"""Which thread uses the GPU. One call at a time does, in the whole process.
 
 ONNX Runtime replays a CUDA graph only on the thread that captured it, and its capture fails if any other thread
-allocates meanwhile. So all backends share this one.
+allocates meanwhile. So the main thread has captures of its own, and all other threads hand their work to one more.
 """
 
 import os
+import sys
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -13,7 +14,7 @@ from typing import Any
 
 from tbsg_runtime.backends.base import Result
 
-_starting = threading.Lock()
+_starting, _using = threading.Lock(), threading.RLock()
 
 
 @cache
@@ -30,17 +31,21 @@ def _start(process: int) -> SimpleQueue:
 
 def _do(work: Callable[[], object], outcome: list[Any], done: "threading.Lock") -> None:
     try:
-        outcome[:] = work(), None
+        with _using:
+            outcome[:] = work(), None
     except BaseException as error:
         outcome[:] = None, error
     done.release()
 
 
-def on_gpu_thread(work: Callable[[], Result]) -> Result:
-    """Wait for `work` there. A queue and a lock cost a fraction of what a future does."""
+def on_gpu(work: Callable[[], Result], is_only_gpu: bool = False) -> Result:
+    """A thread has one current CUDA context. With several GPUs, or PyCUDA, the caller's may not be ours to change."""
+    if is_only_gpu and threading.current_thread() is threading.main_thread() and "pycuda" not in sys.modules:
+        with _using:
+            return work()
     with _starting:
         jobs = _start(os.getpid())
-    outcome, done = list[Any](), threading.Lock()
+    outcome, done = list[Any](), threading.Lock()  # They cost a fraction of what a future does.
     done.acquire()
     jobs.put((work, outcome, done))
     done.acquire()

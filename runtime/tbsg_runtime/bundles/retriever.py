@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -211,6 +212,12 @@ class Retriever(Pipeline):
 
     def warm(self) -> None:
         """Check every bucket against the reference outputs now, so that no later call waits for a graph capture."""
+        self._replay_references()
+        if self.backend != "cpu":  # Other threads have captures of their own.
+            with ThreadPoolExecutor(1) as other:
+                other.submit(self._replay_references).result()
+
+    def _replay_references(self) -> None:
         reference.verify(self, self.bundle)
         if self.backend != "cpu" and "image" in self.bundle.graphs:
             reference.verify_image(self.image_encoder, self.bundle)
