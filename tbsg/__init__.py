@@ -6,8 +6,8 @@ Importing it loads no torch: `extract`, `train`, `evaluate` and `export` are loa
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tbsg.retriever import Retriever
 from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.encoded import EncodedVideo, Moment
 from tbsg_runtime.library.library import Library
 from tbsg_runtime.library.search import Hit

@@ -16,11 +16,14 @@ def extract(
         str | None,
         Option(metavar="NAME", help="siglip2, clip, open_clip's NAME/TAG or vgg. [default: as in --out, or siglip2]"),
     ] = None,
-    step: Annotated[float, Option(metavar="SECONDS", help="Time between rows.")] = 1.0,
+    bundle: Annotated[
+        Path | None, Option(metavar="DIR", help="Make what this bundle takes, with its own encoders and no torch.")
+    ] = None,
+    step: Annotated[float | None, Option(metavar="SECONDS", help="Time between rows. [default: 1]")] = None,
     graph: Annotated[
         Literal["none", "clip", "detector"] | None, Option(help="[default: clip, or none for vgg]")
     ] = None,
-    words: Annotated[Path | None, Option(metavar="FILE", help="For the detector. [default: Action Genome's]")] = None,
+    words: Annotated[Path | None, Option(metavar="FILE", help="For the detector. [default: everyday things]")] = None,
     fps: Annotated[float | None, Option(help="Frames a second for the detector. [default: 1]")] = None,
     precision: Precision = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over a Ray cluster.")] = None,
@@ -33,6 +36,7 @@ def extract(
         videos,
         out,
         backbone=backbone,
+        bundle=bundle,
         step_s=step,
         graph=graph,
         words=words,

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -40,7 +41,7 @@ def train_on_sample(folder, config, data=None):
     return run
 
 
-def random_zero_shot(backbone):
+def random_zero_shot(backbone, detects=False):
     """A built-in bundle with small random towers. One in FP32 takes the place of every form in the cache."""
     from tbsg.config import TRAINING_FREE
     from tbsg_export.assemble import export
@@ -49,9 +50,10 @@ def random_zero_shot(backbone):
     from tbsg_runtime.core.encoder import BUILT_IN
 
     config = TRAINING_FREE.with_settings(WIDE_TEXT if backbone == "clip" else TEXT)
-    export(Source.zero_shot(config, BUILT_IN[backbone]), folder := cached_folder(backbone, "fp32"), tensorrt=False)
+    source = replace(Source.zero_shot(config, BUILT_IN[backbone]), with_detector=detects)
+    export(source, folder := cached_folder(backbone, "fp32", detects), tensorrt=False)
     for form in ("fp16", "int8-cpu"):
-        cached_folder(backbone, form).symlink_to(folder)
+        cached_folder(backbone, form, detects).symlink_to(folder)
     return folder
 
 

@@ -1,4 +1,4 @@
-"""`find` and `extract`. The encoders are replaced by small random towers, and OWL-ViT by boxes written here."""
+"""`find` and `extract`. The encoders and the detector are replaced by small random towers."""
 
 import json
 import shutil
@@ -6,19 +6,26 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
 from tbsg import Library, Retriever, SceneGraph, TbsgError
-from tbsg.extraction import owl
-from tbsg.extraction.tracks import Detection
+from tbsg_calibration import generated
+from tbsg_runtime.bench import video as bench
 from tbsg_runtime.core.pipeline import Moment
-from tbsg_runtime.io.features import read_features
+from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.detection import version_1
+from tbsg_runtime.detection.boxes import Detection
+from tbsg_runtime.detection.detector import best_boxes
+from tbsg_runtime.io.features import FeatureFile, read_features, write_features
+from tbsg_runtime.io.storage import checksum
+from tbsg_runtime.io.video import frames
 from tbsg_runtime.results.occurrences import distinct
 from tbsg_runtime.scene.triplets import boxed_triplets
-from tests.helpers import WIDE_TEXT, as_options, write_data
+from tests.helpers import WIDE_TEXT, as_options, random_zero_shot, write_data
 from tests.videos import write_scenes
 
 pytestmark = pytest.mark.usefixtures("zero_shot")
@@ -157,33 +164,100 @@ def test_a_model_reads_video_at_the_step_that_it_was_trained_on(tbsg, videos):
     assert "training-free" in tbsg("eval", "zero-shot", "--annotations=notes.txt", "--features=out", "--step=0.5")[1]
 
 
-def test_a_model_trains_and_serves_on_vgg_rows_and_detector_graphs(tbsg, videos, monkeypatch, zero_shot_clip):
+@pytest.fixture(scope="session")
+def detecting(offline):
+    return random_zero_shot("clip", detects=True)
+
+
+WITHOUT_TORCH = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "open_clip", "onnx", "scipy", "transformers", "huggingface_hub"]))
+from tbsg_cli.main import main
+for line in sys.argv[1:]:
+    sys.argv = ["tbsg", *line.split()]
+    try:
+        main()
+    except SystemExit as stopped:
+        assert not stopped.code, line
+"""
+
+
+def test_a_model_of_detector_graphs_reads_video_in_one_pass_and_without_torch(tbsg, videos, detecting, monkeypatch):
+    Path("words.txt").write_bytes(b"\xef\xbb\xbfTea  pot\r\n\r\ncup\r\n")
+    done = tbsg("extract", "videos", "--out=out", "--backbone=clip", "--graph=detector", "--words=words.txt", "--fps=2")
+    assert done[0] == 0, done[2]
+    graph = SceneGraph.load("out/a.safetensors")
+    assert len(graph.frame_times_s) == 24 == len(set(graph.object_frame))
+    assert graph.labels[:3] == ("person", "tea pot", "cup")
+    train_and_compare(tbsg, videos[0], "--graphs=out")
+
+    with Retriever("bundle") as retriever:
+        retriever.encode(videos[1])  # The graphs prove themselves first.
+        monkeypatch.setattr(frames, "Pass", passes := mock.Mock(wraps=frames.Pass))
+        monkeypatch.setattr(retriever.engine, "run", runs := mock.Mock(wraps=retriever.engine.run))
+        retriever.encode(videos[0])
+        assert passes.call_count == 1 and 6 <= [call.args[0] for call in runs.call_args_list].count("detector") <= 12
+        stages_s = bench.measure(retriever, videos[0], 1, ["a"])["stages_s"]
+    assert list(stages_s) == ["rows_and_graph", "decoding", "image_encoder", "detector", "video_graph", "query"]
+
+    lines = ["find bundle videos/a.mp4 thing --min-score=0", "index bundle videos --library=library"]
+    lines += ["extract videos/a.mp4 --bundle=bundle --out=again"]
+    subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *lines], check=True)
+    assert Path("again/a.safetensors").read_bytes() == Path("out/a.safetensors").read_bytes()
+    with Library("library") as library:
+        np.testing.assert_array_equal(library.graph(videos[0]).object_box, graph.object_box)
+
+    tbsg("extract", videos[0], "--out=out", "--bundle=bundle", "--fps=1")
+    assert '"fps":1.0' in tbsg("find", "bundle", "out/a.npz", "x", "--graph=out/a.safetensors")[2]
+
+
+def test_the_detector_says_what_it_cannot_do(tbsg, videos, detecting, zero_shot, bundle):
+    def error(*options):
+        status, _, err = tbsg("extract", "videos", "--out=out", "--graph=detector", *options)
+        assert status == 1 and err.count("error") == 1
+        return err
+
+    Path("words.txt").write_text("cup, " + "very " * 12 + "tall cup")
+    assert "tall cup' is too long" in error("--backbone=clip", "--words=words.txt")
+    assert "has no detector" in error("--bundle", zero_shot)
+    assert "has no image encoder" in error("--bundle", bundle)
+
+
+def test_the_detector_gives_the_same_on_every_backend(detecting, backend):
+    picture, found = generated.pictures(768, 1, 7)[0], []
+    for name in ("cpu", backend):
+        with Retriever(detecting, name) as retriever:
+            found.append(best_boxes(retriever.detector(picture), retriever.detector.names(("cup/glass", "dog"))))
+    assert found[0] and [each.label for each in found[0]] == [each.label for each in found[1]]
+    np.testing.assert_allclose(*([each.box for each in one] for one in found), atol=1e-3)
+
+
+def test_vgg_rows_and_graphs_of_version_1_are_still_made_for_their_folder_and_model(
+    tbsg, videos, monkeypatch, detecting
+):
     from tbsg.extraction import vgg
 
-    class Boxes:
-        def __init__(self, words):
-            assert words == ("person", "tea pot", "cup")
-
-        def __call__(self, image):
-            visual = np.resize(np.asarray(image)[::16, ::16] / 255, owl.WIDTH)
-            boxes = {"person": [0.2, 0.2, 0.6, 1], "tea pot": [0.3, 0.4, 0.4, 0.5], "cup": [0.8, 0, 0.9, 0.1]}
-            return [Detection(label, 0.4, np.array(box), visual) for label, box in boxes.items()]
+    def boxes(outputs, *_):
+        found = {"person": [0.2, 0.2, 0.6, 1], "tea pot": [0.3, 0.4, 0.4, 0.5], "cup": [0.8, 0, 0.9, 0.1]}
+        return [Detection(label, 0.4, np.array(box), outputs["features"][0]) for label, box in found.items()]
 
     torch.manual_seed(0)
     network = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(2), torch.nn.Flatten(), torch.nn.Linear(12, 4096))
-    monkeypatch.setattr(owl, "Owl", Boxes)
+    monkeypatch.setattr(version_1, "best_boxes", boxes)
     monkeypatch.setattr(vgg, "_network", lambda: network)
-    Path("words.txt").write_bytes(b"\xef\xbb\xbfTea  pot\r\n\r\ncup\r\n")
-    done = tbsg("extract", "videos", "--out=out", "--backbone=vgg", "--graph=detector", "--words=words.txt", "--fps=2")
+    Path("out").mkdir()
+    Path("words.txt").write_text("tea pot, cup")
+    released = '{"words":["person","tea pot","cup"],"fps":1.0}'
+    settings = {"backbone": "vgg", "step_s": 1.0, "graph": "detector", "detector": json.loads(released)}
+    rows = FeatureFile(videos[0], np.ones((12, 4096)), TimeBase(step_s=1), 12.0, vgg.MODEL)
+    write_features(Path("out/a.npz"), rows, {"sha256": checksum(videos[0]), "settings": settings})
+    done = tbsg("extract", "videos", "--out=out", "--graph=detector", "--words=words.txt")
     assert done[0] == 0, done[2]
     graph = SceneGraph.load("out/a.safetensors")
-    seen = [each["words"] for each in boxed_triplets(graph, 0, 12)]
-    assert len(graph.frame_times_s) == 24
-    assert {"tea pot · in front of · person", "cup · above · person", "person · not contacting · cup"} <= set(seen)
+    seen = {each["words"] for each in boxed_triplets(graph, 0, 12)}
+    assert {"tea pot · in front of · person", "cup · above · person", "person · not contacting · cup"} <= seen
+    assert graph.settings == released and len(graph.features) == 4
     train_and_compare(tbsg, videos[0], "--graphs=out")
-
-    tbsg("extract", videos[0], "--out=out", "--backbone=vgg", "--graph=detector", "--words=words.txt")
-    assert '"fps":1.0' in tbsg("find", "bundle", "out/a.npz", "x", "--graph=out/a.safetensors")[2]
 
 
 def test_a_model_whose_features_cannot_be_made_refuses_video(tbsg, videos, bundle, tmp_path):

@@ -1,6 +1,7 @@
 """`tbsg.export`, which the command of that name calls."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -23,6 +24,7 @@ def export(
     only: Form | None = None,
     tensorrt: bool | None = None,
     backbone: str | None = None,
+    detector: bool = False,
     untrained: str | None = None,
     settings: Sequence[str] = (),
     annotations: Paths = (),
@@ -40,6 +42,7 @@ def export(
     A bundle has FP32, and `fp16` and `int8` add to it; or `only` names the one form that it is to have.
     `tensorrt` requires or skips engines, which by default are built if TensorRT is installed.
     `backbone` chooses the encoder of "zero-shot"; a run must agree with it.
+    `detector` adds the detector, for `extract`. A model that was trained on its graphs always has it.
     `annotations`, `features`, `graphs` and `durations` replace the run's own data for calibrating and checking.
     """
     if only not in (None, *get_args(Form)):
@@ -49,7 +52,7 @@ def export(
     files = DataFiles.given(annotations, features, graphs=graphs, durations=durations)
     if target := Path(out) if out else None:
         BUNDLE.check_free(target, overwrite)
-    source = open_source(run, untrained, settings, backbone)
+    source = replace(open_source(run, untrained, settings, backbone), with_detector=detector)
     asked: dict[Precision, bool] = {"fp16": fp16, "int8": int8}
     with reserved(target, DEFAULT_PARENT, source.model.config.preset) as folder:
         report = assemble.export(source, folder, [p for p in asked if asked[p]], files, tensorrt, overwrite, only)

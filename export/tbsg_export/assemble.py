@@ -13,6 +13,7 @@ import safetensors.numpy
 
 from tbsg.data.dataset import Dataset
 from tbsg.data.survey import DataFiles
+from tbsg.encoders import vocabularies
 from tbsg.evaluation.baselines import BASELINES_FILE
 from tbsg.model.layers import ConvNeXtBlock
 from tbsg.model.network import Graphs
@@ -33,7 +34,7 @@ from tbsg_runtime.backends.cuda_device import CudaDevice
 from tbsg_runtime.base.console import log, progress
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles import reference
-from tbsg_runtime.bundles.bundle import BUNDLE, MANIFEST, TOKENISER, Bundle, Manifest, graph_name
+from tbsg_runtime.bundles.bundle import BUNDLE, MANIFEST, TOKENISER, WORD_TOKENISER, Bundle, Manifest, graph_name
 from tbsg_runtime.core.pipeline import Pipeline
 from tbsg_runtime.io.storage import checksum, write_bytes, write_record
 from tbsg_runtime.scene.clip_source import PHRASES_FILE
@@ -134,8 +135,12 @@ def _write_encoders(
 ) -> tuple[dict[str, Signature], dict[str, str], dict[str, dict[Form, float]]]:
     """Their signatures, their files' checksums, and how far each form is from PyTorch."""
     rows, towers = source.model.spec.rows, [encoders.text_tower(source.text)]
+    is_random = source.model.config.text.encoder == "random"
     if rows.encoder and rows.reads_video:
-        towers.append(encoders.image_tower(rows.encoder, source.model.config.text.encoder == "random"))
+        towers.append(encoders.image_tower(rows.encoder, is_random))
+    if source.detects:
+        towers += encoders.detector_towers(is_random)
+        (folder / WORD_TOKENISER).write_text(vocabularies.clip(), encoding="utf-8")
     built = {tower.name: {form: tower.write(form, folder) for form in forms} for tower in towers}
     return (
         {tower.name: tower.signature for tower in towers},

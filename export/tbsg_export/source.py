@@ -29,6 +29,7 @@ from tbsg_runtime.core.encoder import DEFAULT, Encoder
 from tbsg_runtime.core.pipeline import Pipeline
 from tbsg_runtime.core.spec import GraphSpec, RowSpec
 from tbsg_runtime.core.timebase import TimeBase
+from tbsg_runtime.detection.settings import DetectorSettings
 from tbsg_runtime.scene.clip_source import Phrases
 
 CALIBRATION_VIDEOS, CALIBRATION_SENTENCES = 32, 512
@@ -42,6 +43,7 @@ class Source:
     text: Text
     phrases: Phrases | None = None
     run: Run | None = None
+    with_detector: bool = False  # even if the model takes no graphs from it
 
     @classmethod
     def from_run(cls, run: Run) -> "Source":
@@ -72,6 +74,12 @@ class Source:
         assert isinstance(model.localiser, TrainingFreeLocaliser)
         model.localiser.evidence.measure(text)
         return cls(model.eval(), text)
+
+    @property
+    def detects(self) -> bool:
+        """Whether its bundle has the detector. Graphs of version 1 need CLIP too, so a built-in bundle makes those."""
+        settings = DetectorSettings.of(self.model.spec.graph)
+        return self.with_detector or bool(settings and settings.version > 1)
 
     def serve(self, graphs: Graphs) -> Pipeline:
         return Pipeline(graphs.model.spec, TorchBackend(graphs), self.text.tokeniser, self.phrases)

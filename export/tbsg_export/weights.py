@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
 from tbsg_export.tracing import write_onnx
+from tbsg_runtime.backends.base import Signature
 from tbsg_runtime.bundles.bundle import WEIGHTS_SUFFIX
 
 INLINE_BYTES = 1024  # Shape inference reads small constants, and only those inside the graph.
@@ -18,11 +19,12 @@ ALIGNMENT = 4096
 
 
 def trace_apart(
-    module: nn.Module, example: dict[str, Tensor], axes: dict[str, dict[int, str]], folder: Path
+    module: nn.Module, example: dict[str, Tensor], signature: Signature, folder: Path
 ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """A tower's graph without its weights, and those."""
+    axes = {name: {0: str(each.shape[0])} for name, each in (signature.inputs | signature.outputs).items()}
     with tempfile.TemporaryDirectory(dir=folder) as scratch, torch.no_grad():
-        write_onnx(module, example, ["embeddings"], axes, Path(scratch, "tower.onnx"))
+        write_onnx(module, example, list(signature.outputs), axes, Path(scratch, "tower.onnx"))
         whole = onnx.load(Path(scratch, "tower.onnx"))
     weights = {tensor.name: numpy_helper.to_array(tensor).copy() for tensor in whole.graph.initializer}
     whole.graph.ClearField("initializer")

@@ -14,10 +14,9 @@ from tbsg.data.graphs import outline
 from tbsg.data.locate import Stream
 from tbsg.data.options import DataFiles
 from tbsg.encoders.names import published
-from tbsg.retriever import VGG_MODEL
 from tbsg_runtime.base.console import progress
 from tbsg_runtime.base.errors import TbsgError
-from tbsg_runtime.core.encoder import built_in
+from tbsg_runtime.core.encoder import VGG_MODEL, built_in
 from tbsg_runtime.core.spec import ASSUMED, UNNAMED, RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io import features

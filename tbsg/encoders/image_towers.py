@@ -22,11 +22,12 @@ class ImageTower(nn.Module):
         self.register_buffer("spread", 255 * torch.tensor(spread))
 
     def forward(self, pixels: Tensor) -> Tensor:
+        return unit(self.embed(self.normalised(pixels)))
+
+    def normalised(self, pixels: Tensor) -> Tensor:
         side = int(pixels.shape[1])  # Whole lines are scaled, since a last axis of three is slow.
         lines = pixels.to(self.mean.dtype).reshape(-1, 3 * side)
-        return unit(
-            self.embed(((lines - self.mean.repeat(side)) / self.spread.repeat(side)).reshape(-1, side, side, 3))
-        )
+        return ((lines - self.mean.repeat(side)) / self.spread.repeat(side)).reshape(-1, side, side, 3)
 
     def embed(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -45,7 +46,7 @@ class TracedImage(ImageTower):
         return output[0] if isinstance(output, tuple) else output  # CoCa's also gives its tokens.
 
 
-class _Patches(nn.Module):
+class Patches(nn.Module):
     """A convolution whose stride is its size, as a matrix product."""
 
     def __init__(self, kernel: Tensor) -> None:
@@ -65,7 +66,7 @@ class ClipImage(ImageTower):
     def __init__(self, weights: Weights) -> None:
         super().__init__(CLIP_MEAN, CLIP_SPREAD)
         style = Style(quick_gelu)
-        self.patches = _Patches(weights["conv1.weight"])
+        self.patches = Patches(weights["conv1.weight"])
         start = weights["positional_embedding"].clone()
         start[0] += weights["class_embedding"]
         self.register_buffer("start", start)
@@ -89,7 +90,7 @@ class SiglipImage(ImageTower):
     def __init__(self, weights: Weights) -> None:
         super().__init__([0.5] * 3, [0.5] * 3)
         style = Style(F.gelu, 1e-6)
-        self.patches = _Patches(weights["patch_embed.proj.weight"])
+        self.patches = Patches(weights["patch_embed.proj.weight"])
         self.register_buffer("start", weights["pos_embed"][0] + weights["patch_embed.proj.bias"])
         self.blocks, self.norm = Stack(weights, style), norm_from(weights, "norm.", style)
 

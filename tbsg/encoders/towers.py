@@ -24,7 +24,11 @@ TOKEN_TABLE = "token_embedding.weight"
 
 def _weights(encoder: Encoder, prefix: str) -> dict[str, Tensor]:
     """open_clip's own file. Importing open_clip and making its model would take ten seconds."""
-    path = download(REPOSITORIES[encoder.name], "open_clip_model.safetensors")
+    return published_weights(REPOSITORIES[encoder.name], "open_clip_model.safetensors", prefix)
+
+
+def published_weights(repository: str, name: str, prefix: str = "") -> dict[str, Tensor]:
+    path = download(repository, name)
     with reading(path, "an encoder's weights"), safetensors.safe_open(path, "pt") as file:
         names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
         return {name.removeprefix(prefix): file.get_tensor(name).float() for name in names}

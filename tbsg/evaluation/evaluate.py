@@ -13,11 +13,11 @@ from tbsg.data.dataset import Dataset
 from tbsg.evaluation import metrics
 from tbsg.evaluation.baselines import BASELINES_FILE, Baselines, grow, whole_video
 from tbsg.evaluation.predictions import embed_queries, predict
-from tbsg.retriever import Retriever
 from tbsg_runtime.backends.selection import BackendName
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles.built_in import is_built_in
 from tbsg_runtime.bundles.bundle import MANIFEST
+from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.pipeline import Pipeline
 
 HEADLINE = ("R1@0.3", "R1@0.5", "R1@0.7", "mIoU")

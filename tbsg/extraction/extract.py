@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from tbsg.extraction.makers import make, prepare
 from tbsg.extraction.places import find_videos, origin, places
 from tbsg.extraction.settings import MadeFrom, Settings
@@ -32,6 +30,7 @@ class Job:
     features: Path
     settings: Settings
     overwrite: bool = False
+    bundle: Path | None = None  # whose encoders to use in place of a built-in one's
 
 
 @dataclass(frozen=True)
@@ -41,20 +40,12 @@ class Outcome:
     reason: str = ""
 
 
-def _how_made(record: dict[str, Any]) -> MadeFrom | None:
-    """None if `extract` did not write the file."""
-    try:
-        return MadeFrom.model_validate({key: record.get(key) for key in MadeFrom.model_fields})
-    except ValidationError:
-        return None
-
-
 def _extract(job: Job, threads: int | None) -> str:
     settings, features, graph_file = job.settings, job.features, job.features.with_suffix(SUFFIX)
     with naming(job.video, "a video"):
         wanted = MadeFrom(sha256=checksum(job.video), settings=settings)
     record = {**wanted.model_dump(mode="json"), "name": job.name, "path": job.origin.as_posix()}
-    earlier = _how_made(recorded := made_from(features))
+    earlier = MadeFrom.of(recorded := made_from(features))
     if earlier == wanted and (settings.graph == "none" or graph_file.is_file()):
         if not is_there(recorded.get("path")):  # The video has moved, or its place was never recorded.
             write_features(features, read_features(features), record)
@@ -63,7 +54,7 @@ def _extract(job: Job, threads: int | None) -> str:
     if not job.overwrite and (theirs := next(filter(Path.exists, not_ours), None)):
         raise TbsgError(f"{theirs} was not written by `tbsg extract`. Name another --out, or pass --overwrite.")
 
-    rows, graph = make(job.video, settings, threads)
+    rows, graph = make(job.video, settings, job.bundle, threads)
     # Both are written before either is put in place, and the old graph goes first: rows never meet another's graph.
     with atomic_file(graph_file) if graph else nullcontext() as new_graph, atomic_file(features) as new_features:
         write_features(new_features, rows, record)
@@ -118,23 +109,28 @@ def _size(job: Job) -> int:
 
 
 def _here(jobs: Sequence[Job], settings: Settings) -> AbstractContextManager[Iterator[Outcome]]:
-    """PyTorch's models fill the cores by themselves."""
-    if settings.backbone == "vgg" or settings.graph == "detector":
+    """PyTorch fills the cores by itself."""
+    if settings.backbone == "vgg":
         return nullcontext(progress(map(extract_one, jobs), "Extracting", len(jobs)))
     return as_finished(extract_one, jobs, list(map(_size, jobs)), "Extracting", files_at_once(default_threads()))
 
 
 def extract(
-    paths: Sequence[Path], out: Path, settings: Settings, overwrite: bool = False, ray: str | None = None
+    paths: Sequence[Path],
+    out: Path,
+    settings: Settings,
+    overwrite: bool = False,
+    ray: str | None = None,
+    bundle: Path | None = None,
 ) -> list[Outcome]:
     place: Callable[[Path], Path] = Path.absolute if ray else Path
     videos = find_videos(paths)
     jobs = [
-        Job(place(video.path), video.name, origin(video), place(features), settings, overwrite)
+        Job(place(video.path), video.name, origin(video), place(features), settings, overwrite, bundle)
         for video, features in zip(videos, places(videos, out), strict=True)
     ]
     if not ray:
-        prepare(settings)
+        prepare(settings, bundle)
     for folder in {job.features.parent for job in jobs}:
         remove_leftovers(folder)
     outcomes = {}

@@ -1,28 +1,23 @@
 """One video's rows and scene graph, as an extraction's settings ask for them."""
 
-from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 
-from tbsg.extraction.settings import DetectorSettings, Settings
-from tbsg_runtime.backends.base import Precision
+from tbsg.extraction.settings import Settings
 from tbsg_runtime.bundles.built_in import ZERO_SHOT
-from tbsg_runtime.bundles.retriever import Retriever
+from tbsg_runtime.bundles.retriever import Retriever, towers, vgg_rows
 from tbsg_runtime.core.spec import RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io.features import FeatureFile
+from tbsg_runtime.io.video.frames import Tap
 from tbsg_runtime.scene.clip_source import Phrases, derive
 from tbsg_runtime.scene.graph import SceneGraph
 
 
-class _Quiet(Retriever):
-    _announces = False
-
-
-@lru_cache(maxsize=2)
-def _towers(backbone: str, precision: Precision | None, threads: int | None) -> Retriever:
-    """A built-in bundle, for its two encoders."""
-    return _Quiet(f"{ZERO_SHOT}:{backbone}", precision=precision, threads=threads)
+def _towers(settings: Settings, bundle: Path | None, threads: int | None) -> Retriever:
+    """With VGG's rows only the detector is wanted, and the smaller built-in bundle has that too."""
+    name = bundle or f"{ZERO_SHOT}:{'clip' if settings.backbone == 'vgg' else settings.backbone}"
+    return towers(str(name), settings.precision, threads, detects=bool(settings.detector))
 
 
 @lru_cache(maxsize=1)
@@ -30,32 +25,30 @@ def _phrases(towers: Retriever) -> Phrases:
     return towers.phrases or Phrases.embed(towers.embed)
 
 
-@lru_cache(maxsize=1)
-def detector(settings: DetectorSettings, threads: int | None) -> Callable[[Path], SceneGraph]:
-    from tbsg.extraction.detector import Detector
-
-    clip = _towers("clip", "fp32", threads)  # whatever the rows are, since its relations are CLIP's
-    return Detector(settings, clip.image_encoder, clip.embed)
-
-
-def prepare(settings: Settings) -> None:
-    """If an encoder cannot be had, that is said once and not tried for every video."""
-    if settings.backbone != "vgg":
-        _towers(settings.backbone, settings.precision, None)
-    if settings.graph == "detector":
-        _towers("clip", "fp32", None)
+def prepare(settings: Settings, bundle: Path | None) -> None:
+    """If an encoder cannot be had or a word cannot be read, that is said once and not for every video."""
+    if bundle:
+        towers.cache_clear()  # It may have been exported again since the last call.
+    if settings.detector:
+        _towers(settings, bundle, None).watcher(settings.detector)
+    elif settings.backbone != "vgg":
+        _towers(settings, bundle, None)
 
 
-def make(video: Path, settings: Settings, threads: int | None) -> tuple[FeatureFile, SceneGraph | None]:
+def make(
+    video: Path, settings: Settings, bundle: Path | None, threads: int | None
+) -> tuple[FeatureFile, SceneGraph | None]:
+    def rows(tap: Tap | None) -> FeatureFile:
+        if settings.backbone == "vgg":
+            return vgg_rows(video, time, tap)
+        image = _towers(settings, bundle, threads).image_encoder
+        return image.rows(video, time, image.encoder.seeing(settings.view), tap=tap)
+
     time = TimeBase(step_s=settings.step_s)
-    if settings.backbone == "vgg":
-        from tbsg.extraction import vgg
-
-        found = vgg.rows(video, time)
-    else:
-        towers = _towers(settings.backbone, settings.precision, threads)
-        encoder = towers.image_encoder.encoder.seeing(settings.view)
-        found = towers.image_encoder.rows(video, time, encoder)
-        if settings.graph == "clip":
-            return found, derive(found.rows, RowSpec.of(encoder, time), _phrases(towers))
-    return found, detector(settings.detector, threads)(video) if settings.graph == "detector" else None
+    if settings.detector:
+        return _towers(settings, bundle, threads).watcher(settings.detector).watch(rows)
+    found = rows(None)
+    if settings.graph == "none":
+        return found, None
+    assert found.encoder
+    return found, derive(found.rows, RowSpec.of(found.encoder, time), _phrases(_towers(settings, bundle, threads)))

@@ -2,23 +2,18 @@
 
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError, model_validator
 
-from tbsg.action_genome import OBJECTS
-from tbsg.data.annotations import read_text
+from tbsg.data.plain_text import read_text
 from tbsg_runtime.backends.base import Precision
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.core.encoder import View
+from tbsg_runtime.detection.settings import SOURCE, DetectorSettings
 from tbsg_runtime.io.storage import Frozen
 
 MOST_WORDS = 1000
-
-
-class DetectorSettings(Frozen):
-    words: tuple[str, ...] = OBJECTS
-    fps: float = Field(1.0, gt=0, le=60)
 
 
 class Settings(Frozen):
@@ -27,16 +22,30 @@ class Settings(Frozen):
     precision: Precision | None = None
     step_s: float = Field(1.0, ge=0.01)
     graph: Literal["none", "clip", "detector"] = "clip"
-    detector: DetectorSettings = DetectorSettings()
+    detector: DetectorSettings | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_what_counts(cls, values: Any) -> Any:
+        """Version 1 recorded the detector's settings even where it did not run."""
+        return values | {"detector": None} if isinstance(values, dict) and values.get("graph") != SOURCE else values
 
 
 class MadeFrom(Frozen):
     sha256: str  # of the video
     settings: Settings
 
+    @classmethod
+    def of(cls, record: dict[str, Any]) -> "MadeFrom | None":
+        """From a feature file's record. None if `extract` did not write the file."""
+        try:
+            return cls.model_validate({key: record.get(key) for key in cls.model_fields})
+        except ValidationError:
+            return None
+
 
 def read_words(path: Path) -> tuple[str, ...]:
-    """One thing to a line or to a spreadsheet's cell. Relations are with a person, so one is always looked for."""
+    """One thing to a line or to a spreadsheet's cell. A person is always looked for."""
     entries = re.split(r"[,;\t\n]", read_text(path, "a word list").lower().replace('"', ""))
     names = ((" ".join(name.replace("_", " ").split()) for name in entry.split("/")) for entry in entries)
     listed = ("/".join(filter(None, each)) for each in names)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tbsg.action_genome import BY_LETTERS, LABELS, SPATIAL, letters
 from tbsg.data.plain_text import field
 from tbsg.importers.inputs import frame_size, numbers
 from tbsg_runtime.base.errors import FileFault
+from tbsg_runtime.scene.action_genome import BY_LETTERS, LABELS, SPATIAL, letters
 from tbsg_runtime.scene.builder import GraphBuilder
 from tbsg_runtime.scene.graph import SceneGraph
 

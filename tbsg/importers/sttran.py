@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, softmax
 
-from tbsg.action_genome import ATTENTION, CONTACT, LABELS, OBJECTS, SPATIAL
 from tbsg.importers.inputs import frame_size, numbers
 from tbsg_runtime.base.errors import FileFault
 from tbsg_runtime.base.limits import MAX_GRAPH_BYTES, check_count
+from tbsg_runtime.scene.action_genome import ATTENTION, CONTACT, LABELS, OBJECTS, SPATIAL
 from tbsg_runtime.scene.graph import SceneGraph
 
 THRESHOLD = 0.7  # the paper's

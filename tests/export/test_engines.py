@@ -55,6 +55,16 @@ def test_an_encoders_towers_build_in_fp16_and_int8(backbone, tmp_path):
 
 
 @needs_rtx
+def test_the_detector_agrees_with_pytorch_in_every_form_and_builds(tmp_path):
+    tower, _ = encoders.detector_towers(is_random=True)
+    assert 0 < tower.write("int8-cpu", tmp_path).error < 0.05
+    for form in ("fp16", "int8"):
+        assert 0 < tower.write(form, tmp_path).error < 0.05
+        engines.build(tmp_path / graph_name(tower.name, form), tower.signature, tmp_path / "engine", "key")
+        assert (tmp_path / "engine").stat().st_size > 10_000
+
+
+@needs_rtx
 def test_an_engine_for_another_library_or_gpu_is_rebuilt_once(bundle, monkeypatch):
     monkeypatch.setattr(engines, "engine_key", lambda gpu: f"newer-{gpu}")
     engine = engines.find_or_build(Bundle(bundle), "text", "fp16", "A")

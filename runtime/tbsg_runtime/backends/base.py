@@ -14,7 +14,8 @@ Precision = Literal["fp32", "fp16", "int8"]
 # How a precision is written. An encoder's INT8 has a form for CPUs beside the one that TensorRT takes.
 Form = Literal[Precision, "int8-cpu"]
 Result = TypeVar("Result")
-ON_DEMAND = ("image",)  # graphs that are loaded when first run, since a search never runs them
+PICTURE_GRAPHS = ("image", "detector")
+ON_DEMAND = (*PICTURE_GRAPHS, "words")  # graphs that are loaded when first run, since a search never runs them
 
 
 def precision_of(form: Form) -> Precision:

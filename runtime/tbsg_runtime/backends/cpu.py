@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 import psutil
 
-from tbsg_runtime.backends.base import ON_DEMAND, Backend, Precision
+from tbsg_runtime.backends.base import ON_DEMAND, PICTURE_GRAPHS, Backend, Precision
 from tbsg_runtime.base.errors import TbsgError, describe, reading
 from tbsg_runtime.bundles.bundle import Bundle
 from tbsg_runtime.core.arrays import Array
@@ -59,7 +59,7 @@ class CpuBackend(Backend):
 
     def _load(self, graph: str) -> onnxruntime.InferenceSession:
         # Batches of pictures run side by side instead, so that none waits for a core that is decoding.
-        threads = 1 if graph == "image" else self.threads
+        threads = 1 if graph in PICTURE_GRAPHS else self.threads
         return cpu_session(self._bundle.graph_file(graph, self.precision, on_cpu=True), self.precision, threads)
 
     @property

@@ -114,6 +114,8 @@ def measure(
         result["sweep"] = _sweep(retriever, jobs, options)
     if "image" in retriever.bundle.graphs:  # last, so that its memory is not counted
         reference.verify_image(retriever.image_encoder, retriever.bundle)
+    if "detector" in retriever.bundle.graphs:
+        reference.verify_detector(retriever.detector.graphs, retriever.bundle)
     result |= cold_start(str(retriever.bundle.folder), retriever.backend, retriever.precision, options.threads)
     for name, make in (rivals or {}).items():
         log.info("Timing %d runs of the %s.", options.runs, name.replace("_", " "))

@@ -6,54 +6,70 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tbsg_runtime.base.console import table
+from tbsg_runtime.base.threads import spread
 from tbsg_runtime.bench import workload
 from tbsg_runtime.bench.jobs import percentiles, timed
 from tbsg_runtime.bench.measure import device_name
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.pipeline import Stopwatch
+from tbsg_runtime.detection.watch import Changes, Watcher
 from tbsg_runtime.encoders.image import BATCH
 from tbsg_runtime.io.video.frames import Frames
 
 SAMPLE = 32  # pictures that the image encoder is timed on alone
 TITLES = {
     "rows": "rows, from the file",
+    "rows_and_graph": "rows and scene graph, from the file",
     "decoding": "of which decoding alone, with scaling and cuts",
     "image_encoder": "of which image encoder alone",
-    "scene_graph": "scene graph, from the file",
+    "detector": "of which detector alone",
     "video_graph": "video graph",
     "query": "one sentence, to moments",
 }
 
 
-def _alone(retriever: Retriever, path: Path) -> tuple[dict[str, float], int]:
-    """The seconds of the two stages that overlap in real use, and how many pictures had changed."""
+def _alone(retriever: Retriever, path: Path, watcher: Watcher[Any] | None) -> tuple[dict[str, float], int]:
+    """The seconds of the stages that overlap in real use, and how many pictures had changed."""
     encoder, sample, count = retriever.image_encoder, list[np.ndarray](), 0
+    large, changed, changes = list[tuple[np.ndarray, Image.Image]](), 0, Changes()
+
+    def take(picture: np.ndarray) -> None:
+        nonlocal changed
+        if thumbnail := changes.thumbnail(picture):
+            changed += 1
+            large.extend([(picture, thumbnail)] * (len(large) < BATCH))
+
     clock, side = Stopwatch(), encoder.encoder.side
-    for batch in Frames(path).pictures(retriever.spec.rows.time, (side, side), BATCH, "Decoding"):
+    frames = Frames(path, watcher.tap(take) if watcher else None)
+    for batch in frames.pictures(retriever.spec.rows.time, (side, side), BATCH, "Decoding"):
         sample += list(batch.pixels[: SAMPLE - len(sample)])
         count += len(batch.pixels)
     clock.lap("decoding")
-    sample_ms = timed(lambda _: encoder(sample), 1, warm_up=1)[0]
-    return clock.seconds | {"image_encoder": sample_ms / 1e3 * count / len(sample)}, count
+    seconds = clock.seconds | {
+        "image_encoder": timed(lambda _: encoder(sample), 1, warm_up=1)[0] / 1e3 * count / len(sample)
+    }
+    if watcher:
+        threads = watcher.detector.graphs.threads
+        (sample_ms,) = timed(lambda _: spread(lambda each: watcher.see(*each), large, threads), 1, warm_up=1)
+        seconds["detector"] = sample_ms / 1e3 * changed / len(large)
+    return seconds, count
 
 
 def measure(retriever: Retriever, path: Path, runs: int, sentences: Sequence[str]) -> dict[str, Any]:
-    spec, extract, asked = (
-        retriever.spec,
-        retriever.row_extractor(),
-        cycle(sentences) if sentences else workload.sentences(0),
-    )
-    detect = retriever.graph_extractor() if spec.graph and not spec.derives_graph else None
-    Frames(path)  # A file that is no video is refused before the encoder is loaded.
-    alone, pictures = _alone(retriever, path) if spec.rows.reads_video else ({}, None)
+    spec, extract = retriever.spec, retriever.row_extractor()
+    asked = cycle(sentences) if sentences else workload.sentences(0)
+    Frames(path)  # A file that is no video is refused before the encoders are loaded.
+    watcher = retriever.watcher() if spec.graph and not spec.derives_graph else None
+    alone, pictures = _alone(retriever, path, watcher) if spec.rows.reads_video else ({}, None)
     clock, graph = Stopwatch(), None
-    rows = retriever.image_encoder.rows(path, spec.rows.time, resume=False) if alone else extract(path)
-    clock.lap("rows")
-    if detect:
-        graph = detect(path)
-        clock.lap("scene_graph")
+    if watcher:
+        rows, graph = retriever.extract(path)
+    else:
+        rows = retriever.image_encoder.rows(path, spec.rows.time, resume=False) if alone else extract(path)
+    clock.lap("rows_and_graph" if watcher else "rows")
     video = retriever.encode(rows, graph)
     clock.lap("video_graph")
     query = percentiles(timed(lambda _: retriever.find(video, next(asked)), runs, warm_up=1))

@@ -67,15 +67,16 @@ def _made(features: Iterable[Path | FeatureFile]) -> str | None:
     return None
 
 
-def cached_folder(backbone: str, form: Form) -> Path:
-    return cache_folder() / re.sub(r"[^\w.-]", "-", f"{ZERO_SHOT}-{VERSION}-{backbone}-{form}")
+def cached_folder(backbone: str, form: Form, detects: bool = False) -> Path:
+    return cache_folder() / re.sub(r"[^\w.-]", "-", f"{ZERO_SHOT}-{VERSION}-{backbone}-{form}{'-detector' * detects}")
 
 
 class BuiltInBundle(Bundle):
-    """It is made on first use, and again if it is ever found damaged."""
+    """It is made on first use, and again if it is ever found damaged. With `detects` it has the detector too."""
 
-    def __init__(self, backbone: str, form: Form) -> None:
-        self._backbone, self._form, self.folder = backbone, form, cached_folder(backbone, form)
+    def __init__(self, backbone: str, form: Form, detects: bool = False) -> None:
+        self._backbone, self._form, self._detects = backbone, form, detects
+        self.folder = cached_folder(backbone, form, detects)
         try:
             super().__init__(self.folder)
         except TbsgError:
@@ -115,9 +116,9 @@ class BuiltInBundle(Bundle):
             log.warning("The cached bundle %s is damaged, so it is made again.", self.folder)
             shutil.rmtree(self.folder)
         else:
-            size = DOWNLOADS.get(self._backbone, "its weights")
+            size = DOWNLOADS.get(self._backbone, "its weights") + ", and 600 MB for the detector" * self._detects
             log.info("Making %s in %s. This happens once, and the first time downloads %s.", name, self._form, size)
-        options = [f"--only={self._form}", "--no-tensorrt", f"--out={self.folder}"]
+        options = [f"--only={self._form}", "--no-tensorrt", f"--out={self.folder}", *["--detector"] * self._detects]
         command = [sys.executable, "-P", "-m", "tbsg", "export", name, *options]
         child = subprocess.run(command, capture_output=True, errors="replace", check=False)
         if child.returncode and not (self.folder / MANIFEST).is_file():  # A killed process's child may have made it.

@@ -20,7 +20,7 @@ MANIFEST = "manifest.json"
 TOKENISER = "tokenizer.json"
 DEFAULT_PARENT = Path("bundles")
 WEIGHTS_SUFFIX = ".data"  # of the file beside an encoder's graph
-IMAGE_REFERENCE = "reference/image.safetensors"
+WORD_TOKENISER = "tokenizer-words.json"  # the detector's
 FUSED_TEXT = "onnx/text.fp16.fused.onnx"  # for ONNX Runtime on CUDA; it reads the plain graph's weights
 VERSION_1_IMAGE = "onnx/image.onnx"  # in FP32 for every precision, and not among the manifest's graphs
 
@@ -44,6 +44,11 @@ BUNDLE = FolderKind("bundle", MANIFEST, lambda folder: read_record(folder, MANIF
 
 def graph_name(graph: str, form: Form) -> str:
     return f"onnx/{graph}.{form}.onnx"
+
+
+def reference_name(graph: str) -> str:
+    """Of an on-demand graph's inputs, with PyTorch's outputs for them."""
+    return f"reference/{graph}.safetensors"
 
 
 def image_signature(encoder: Encoder) -> Signature:

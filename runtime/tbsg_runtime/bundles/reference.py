@@ -10,10 +10,10 @@ import safetensors.numpy
 
 from tbsg_runtime.backends.base import Backend, Precision
 from tbsg_runtime.base.errors import TbsgError
-from tbsg_runtime.bundles.bundle import IMAGE_REFERENCE, Bundle
+from tbsg_runtime.bundles.bundle import Bundle, reference_name
 from tbsg_runtime.core.decoding import END, SCORE, START
 from tbsg_runtime.core.pipeline import Pipeline, Queries
-from tbsg_runtime.encoders.image import ImageEncoder
+from tbsg_runtime.encoders.image import ImageEncoder, PictureGraphs
 from tbsg_runtime.io.storage import cache_folder, digest, write_bytes
 from tbsg_runtime.scene.graph import SceneGraph
 
@@ -92,12 +92,26 @@ def verify(pipeline: Pipeline, bundle: Bundle) -> float:
 
 def verify_image(encoder: ImageEncoder, bundle: Bundle) -> float:
     """The same for the image encoder, with a batch of each bucket's size."""
-    arrays, errors = bundle.arrays(IMAGE_REFERENCE), []
+    arrays, errors = bundle.arrays(reference_name("image")), []
     for size in (bucket["pictures"] for bucket in bundle.graphs["image"].buckets):
         index = np.arange(size) % len(arrays["pixels"])
         errors.append(np.linalg.norm(encoder(arrays["pixels"][index]) - arrays["embeddings"][index]) / size**0.5)
     # Version 1 stored that encoder's weights in FP16.
     return _allowed(float(np.max(errors)), encoder.backend, bundle, 0.01 * (bundle.manifest.format_version == 1))
+
+
+def verify_detector(graphs: PictureGraphs, bundle: Bundle) -> float:
+    """The same for the detector and the encoder of its words."""
+    errors = []
+    for name in ("detector", "words"):
+        arrays = bundle.arrays(reference_name(name))
+        found = graphs.run(name, {key: arrays[key] for key in bundle.graphs[name].inputs})
+        errors += [relative_error(found[key][: len(arrays[key])], arrays[key]) for key in found]
+    return _allowed(float(np.max(errors)), graphs.backend, bundle)
+
+
+def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
 def _allowed(worst: float, backend: Backend, bundle: Bundle, least_tolerance: float = 0.0) -> float:

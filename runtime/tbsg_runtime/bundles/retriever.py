@@ -1,12 +1,13 @@
 """The public way to serve a bundle."""
 
+import importlib.util
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -16,29 +17,42 @@ from tbsg_runtime.backends.selection import BackendName, choices, forms, open_ba
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import DamagedBundleError, TbsgError
 from tbsg_runtime.bundles import reference
-from tbsg_runtime.bundles.built_in import BuiltInBundle, backbone_of, is_built_in, resolve
-from tbsg_runtime.bundles.bundle import Bundle
+from tbsg_runtime.bundles.built_in import ZERO_SHOT, BuiltInBundle, backbone_of, is_built_in, resolve
+from tbsg_runtime.bundles.bundle import WORD_TOKENISER, Bundle
+from tbsg_runtime.core.encoder import VGG_MODEL
 from tbsg_runtime.core.pipeline import EncodedVideo, Pipeline
 from tbsg_runtime.core.timebase import TimeBase
-from tbsg_runtime.encoders.image import ImageEncoder
+from tbsg_runtime.detection.detector import Detector
+from tbsg_runtime.detection.settings import DetectorSettings
+from tbsg_runtime.encoders.image import ImageEncoder, PictureGraphs
 from tbsg_runtime.encoders.tokeniser import Tokeniser
 from tbsg_runtime.io.features import SUFFIXES as FEATURE_SUFFIXES
 from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.scene.clip_source import PHRASES_FILE, Phrases
 from tbsg_runtime.scene.graph import SceneGraph
 
+if TYPE_CHECKING:
+    from tbsg_runtime.detection.watch import Watcher
+    from tbsg_runtime.io.video.frames import Tap
+
 LEAST_STEP_S = 0.01
+
+
+class RowMaker(Protocol):
+    def __call__(self, path: Path, tap: "Tap | None" = None) -> FeatureFile: ...
 
 
 def _is_video(features: Any) -> bool:
     return isinstance(features, str | Path) and Path(features).suffix.lower() not in FEATURE_SUFFIXES
 
 
-def _attempts(bundle: Path | str, backend: str, precision: str | None) -> Iterator[tuple[Bundle, str, Precision]]:
+def _attempts(
+    bundle: Path | str, backend: str, precision: str | None, detects: bool
+) -> Iterator[tuple[Bundle, str, Precision]]:
     """Fastest first. A built-in bundle is made in one form at a time, and only when its turn comes."""
     bundles: Iterator[Bundle]
     if is_built_in(bundle):
-        bundles = (BuiltInBundle(backbone_of(bundle), form) for form in forms(backend, precision))
+        bundles = (BuiltInBundle(backbone_of(bundle), form, detects) for form in forms(backend, precision))
     else:
         bundles = iter([Bundle(bundle)])
     return ((each, *pair) for each in bundles for pair in choices(each, backend, precision))
@@ -58,9 +72,7 @@ class Retriever(Pipeline):
     that "zero-shot" takes from a video, 1 s by default, and between those of features that do not state theirs.
     """
 
-    # Extractors that need torch, by `RowSpec.model` and `GraphSpec.source`. Importing `tbsg` adds them.
-    row_makers: ClassVar[dict[str, Callable[[Path, TimeBase], FeatureFile]]] = {}
-    graph_makers: ClassVar[dict[str, Callable[[str, int | None], Callable[[Path], SceneGraph]]]] = {}
+    _detects = False
     _accepts_untrained = False
     _announces = True
 
@@ -77,7 +89,7 @@ class Retriever(Pipeline):
         if threads is not None and threads < 1:
             raise TbsgError(f"threads must be 1 or more, not {threads}.")
         self.threads, self._loading, failure = threads, threading.Lock(), None
-        for each, name, chosen in _attempts(resolve(bundle, backbone), backend, precision):
+        for each, name, chosen in _attempts(resolve(bundle, backbone), backend, precision, self._detects):
             if failure:
                 log.warning("Skipping %s %s: %s", *failure)
             self._check(each, backbone)
@@ -159,9 +171,14 @@ class Retriever(Pipeline):
         self, features: Any, graph: SceneGraph | Path | str | None = None, *, duration_s: float | None = None
     ) -> EncodedVideo:
         if _is_video(features) and self.spec.graph and not (graph or self.spec.derives_graph):
-            self.row_extractor()  # A model that cannot read video says so before the slow work.
-            graph = self.graph_extractor()(Path(features))
+            features, graph = self.extract(Path(features))
         return super().encode(features, graph, duration_s=duration_s)
+
+    def extract(self, video: Path) -> tuple[FeatureFile, SceneGraph]:
+        """The rows and the graph that a model of the detector's graphs takes, from one decoding pass."""
+        make_rows = self.row_extractor()
+        rows, graph = self.watcher().watch(lambda tap: make_rows(video, tap=tap))
+        return self.read(rows), graph
 
     @property
     def image_encoder(self) -> ImageEncoder:
@@ -173,17 +190,35 @@ class Retriever(Pipeline):
     def _image_encoder(self) -> ImageEncoder:
         if not (self.spec.rows.encoder and "image" in self.bundle.graphs):
             raise TbsgError(f"This model takes {self.spec.rows.backbone} rows, so its bundle has no image encoder.")
-        encoder = ImageEncoder(self.engine, self.spec.rows.encoder, self._call)
+        encoder = ImageEncoder(self._picture_graphs, self.spec.rows.encoder)
         reference.once(partial(reference.verify_image, encoder, self.bundle), "image", self.engine, self.bundle)
         return encoder
 
-    def row_extractor(self) -> Callable[[Path], FeatureFile]:
+    @property
+    def detector(self) -> Detector:
+        """So is this."""
+        with self._loading:
+            return self._detector
+
+    @cached_property
+    def _detector(self) -> Detector:
+        if "detector" not in self.bundle.graphs:
+            raise TbsgError(f"The bundle {self.bundle.folder} has no detector. Export it again with --detector.")
+        check = partial(reference.verify_detector, self._picture_graphs, self.bundle)
+        reference.once(check, "detector", self.engine, self.bundle)
+        return Detector(self._picture_graphs, self.bundle.file(WORD_TOKENISER).read_text(encoding="utf-8"))
+
+    @cached_property
+    def _picture_graphs(self) -> PictureGraphs:
+        return PictureGraphs(self.engine, self._call)
+
+    def row_extractor(self) -> RowMaker:
         """What turns a video into this model's rows."""
         rows = self.spec.rows
         if rows.reads_video:
-            return lambda path: self.image_encoder.rows(path, rows.time)
-        if make := self.row_makers.get(rows.model or ""):
-            return lambda path: make(path, rows.time)
+            return lambda path, tap=None: self.image_encoder.rows(path, rows.time, tap=tap)
+        if rows.model == VGG_MODEL:
+            return lambda path, tap=None: vgg_rows(path, rows.time, tap)
         if rows.backbone == "synthetic":
             raise TbsgError("This model was trained on the synthetic sample and knows nothing of real videos.")
         raise TbsgError(
@@ -191,13 +226,17 @@ class Retriever(Pipeline):
             "which tbsg cannot make from a video. Pass a feature file made in the same way."
         )
 
-    def graph_extractor(self) -> Callable[[Path], SceneGraph]:
-        assert self.spec.graph
-        if self.spec.graph.settings and (make := self.graph_makers.get(self.spec.graph.source)):
-            return make(self.spec.graph.settings, self.threads)
-        raise TbsgError(
-            f"This model takes '{self.spec.graph.source}' scene graphs, which tbsg cannot make from a video. Pass one."
-        )
+    def watcher(self, settings: DetectorSettings | None = None) -> "Watcher[Any]":
+        """What makes detector graphs: as this model's were made, or else by `settings`."""
+        from tbsg_runtime.detection import graphs, version_1  # A search need not load the decoders.
+
+        if not (settings := settings or DetectorSettings.of(self.spec.graph)):
+            source = self.spec.graph and self.spec.graph.source
+            raise TbsgError(f"This model takes '{source}' scene graphs, which tbsg cannot make from a video. Pass one.")
+        if settings.version == 1:
+            clip = towers(f"{ZERO_SHOT}:clip", None, self.threads, detects=True)
+            return version_1.PairWatcher(clip.detector, settings, clip.image_encoder, clip.embed)
+        return graphs.TrackWatcher(self.detector, settings)
 
     def pin(self, array: Any) -> np.ndarray:
         """The array in page-locked memory on a GPU backend, where it uploads faster; unchanged on the CPU."""
@@ -221,6 +260,8 @@ class Retriever(Pipeline):
         reference.verify(self, self.bundle)
         if self.backend != "cpu" and "image" in self.bundle.graphs:
             reference.verify_image(self.image_encoder, self.bundle)
+        if self.backend != "cpu" and "detector" in self.bundle.graphs:
+            reference.verify_detector(self.detector.graphs, self.bundle)
 
     def __enter__(self) -> Self:
         return self
@@ -233,3 +274,24 @@ class TimingRetriever(Retriever):
     """Also opens bundles with random weights, whose answers mean nothing."""
 
     _accepts_untrained = True
+
+
+class _Towers(Retriever):
+    _announces = False
+
+
+class _DetectingTowers(_Towers):
+    _detects = True
+
+
+@lru_cache(maxsize=2)
+def towers(bundle: str, precision: Precision | None, threads: int | None, *, detects: bool) -> Retriever:
+    """A bundle that is opened for its encoders, and kept open. With `detects`, a built-in one has the detector."""
+    return (_DetectingTowers if detects else _Towers)(bundle, precision=precision, threads=threads)
+
+
+def vgg_rows(path: Path, time: TimeBase, tap: "Tap | None") -> FeatureFile:
+    """VGG is the one extractor that runs in PyTorch, and so lies outside the runtime."""
+    if not importlib.util.find_spec("torch"):
+        raise TbsgError("VGG rows are made with torch, which is not installed here. Pass a feature file.")
+    return importlib.import_module("tbsg.extraction.vgg").rows(path, time, tap)

@@ -45,6 +45,7 @@ SIGLIP2 = Encoder(name="ViT-B-16-SigLIP2/webli", width=768, context=64, causal=F
 CLIP = Encoder(name="ViT-B-32-quickgelu/openai", width=512, context=77, causal=True, cleaning="lower", side=224)
 BUILT_IN = {"siglip2": SIGLIP2, "clip": CLIP}
 DEFAULT = SIGLIP2
+VGG_MODEL = "timm/vgg16.tv_in1k"  # It has no text tower, so it is no `Encoder`.
 NAMES = "The encoders are siglip2, clip, and open_clip's by NAME/TAG, such as ViT-B-32/laion2b_s34b_b79k."
 _SPELLINGS = {
     "siglip2": r"siglip2|(hfhub)?(timm)?vitb16siglip2(webli)?|(google)?siglip2basepatch16224",

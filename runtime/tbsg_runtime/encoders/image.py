@@ -1,7 +1,7 @@
 """Rows from a video file, with a bundle's own image encoder and no torch."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,10 +19,11 @@ from tbsg_runtime.encoders.unfinished import Unfinished
 from tbsg_runtime.io.features import FeatureFile
 
 if TYPE_CHECKING:
-    from tbsg_runtime.io.video.frames import Frames
+    from tbsg_runtime.io.video.frames import Frames, Tap
 
 BATCH = 8
 MOST_FILES = 8
+Arrays = dict[str, np.ndarray]
 
 
 def files_at_once(cores: int) -> int:
@@ -38,16 +39,34 @@ def centre_square(image: Image.Image, side: int) -> np.ndarray:
     return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC, box, reducing_gap=3))
 
 
-class ImageEncoder:
-    """The `image` graph of a backend. `call` is its pipeline's, which knows whether it has been closed."""
+class PictureGraphs:
+    """Runs the graphs that read a video, each call on a core of its own.
 
-    def __init__(
-        self, backend: Backend, encoder: Encoder, call: Callable[[Callable[[], np.ndarray]], np.ndarray]
-    ) -> None:
-        self.backend, self.encoder, self._call = backend, encoder, call
-        self._size = backend.limit("image")["pictures"]
-        self._threads = backend.threads if isinstance(backend, CpuBackend) else 1  # Each runs a batch of its own.
-        self._running = threading.Semaphore(self._threads)
+    `call` is the backend's pipeline's, which knows whether it has been closed.
+    """
+
+    def __init__(self, backend: Backend, call: Callable[[Callable[[], Arrays]], Arrays]) -> None:
+        self.backend, self._call = backend, call
+        self.threads = backend.threads if isinstance(backend, CpuBackend) else 1
+        self._running = threading.Semaphore(self.threads)
+
+    def run(self, graph: str, inputs: Mapping[str, np.ndarray], count: int | None = None) -> Arrays:
+        """The first `count` rows of each output."""
+
+        def run() -> Arrays:
+            return {name: self.backend.fetch(each[:count]) for name, each in self.backend.run(graph, inputs).items()}
+
+        inputs = {name: np.ascontiguousarray(each) for name, each in inputs.items()}
+        with self._running:
+            return self._call(run)
+
+
+class ImageEncoder:
+    """The `image` graph of a backend."""
+
+    def __init__(self, graphs: PictureGraphs, encoder: Encoder) -> None:
+        self.backend, self.encoder, self._graphs = graphs.backend, encoder, graphs
+        self._size, self._threads = self.backend.limit("image")["pictures"], graphs.threads
 
     def __call__(self, squares: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """Unit-length embeddings [pictures, width]. Other callers get their turns between the batches."""
@@ -56,20 +75,17 @@ class ImageEncoder:
         return np.concatenate([np.empty((0, self.encoder.width), np.float32), *embeddings])
 
     def _embed(self, squares: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-        def run() -> np.ndarray:
-            return self.backend.fetch(self.backend.run("image", {"pixels": pixels})["embeddings"][: len(pixels)])
+        return self._graphs.run("image", {"pixels": np.asarray(squares)}, len(squares))["embeddings"]
 
-        pixels = np.ascontiguousarray(squares)
-        with self._running:
-            return self._call(run)
-
-    def rows(self, path: Path, time: TimeBase, encoder: Encoder | None = None, resume: bool = True) -> FeatureFile:
+    def rows(
+        self, path: Path, time: TimeBase, encoder: Encoder | None = None, resume: bool = True, tap: "Tap | None" = None
+    ) -> FeatureFile:
         """A video's rows, rounded as they are when stored. `encoder` asks for another view than the model's."""
         from tbsg_runtime.io.video.frames import Frames  # A search need not load the decoders.
 
-        frames, encoder = Frames(path), encoder or self.encoder
+        frames, encoder = Frames(path, tap), encoder or self.encoder
         if encoder.view == "whole":
-            rows, cuts_s = self._whole(frames, time, resume)
+            rows, cuts_s = self._whole(frames, time, resume and not tap)
         else:
             batches = frames.batches(time, partial(centre_square, side=encoder.side), self._size, "Reading")
             rows = np.concatenate(list(ahead(self, batches, self._threads)), dtype=np.float16)

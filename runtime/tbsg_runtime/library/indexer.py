@@ -229,8 +229,7 @@ class Indexer:
         if source.is_raw and not ready:  # This takes long, and a kill meanwhile should lose nothing else.
             self._commit()
             if needs_graph(retriever) and not graph:
-                retriever.row_extractor()  # A model that cannot read video says so before the slow work.
-                graph = retriever.graph_extractor()(source.video)
+                ready, graph = retriever.extract(source.video)
         files = source.files if len(source.files) > 1 else source.files[0]
         features = ready or retriever.read(files, source.duration_s)
         footage = Footage.of(content, features, bool(graph))

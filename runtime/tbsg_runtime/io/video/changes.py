@@ -22,7 +22,7 @@ def changed_only(pictures: Iterable[np.ndarray], most: int) -> Iterator[Batch]:
     rows: list[int] = []
     last, count = None, 0
     for picture in pictures:
-        if last is None or _differs(last, picture):
+        if last is None or differs(last, picture):
             kept.append(last := picture)
             count += 1
         rows.append(count - 1)
@@ -37,7 +37,7 @@ def _batch(kept: list[np.ndarray], rows: list[int], shape: tuple[int, ...]) -> B
     return Batch(np.array(kept, np.uint8).reshape(-1, *shape), np.array(rows))
 
 
-def _differs(old: np.ndarray, new: np.ndarray) -> bool:
+def differs(old: np.ndarray, new: np.ndarray) -> bool:
     if old is new:
         return False
     change = new.astype(np.int16) - old

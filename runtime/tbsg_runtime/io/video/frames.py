@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from pathlib import Path
 from threading import Lock
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import av
+import numpy as np
 from av.codec.hwaccel import HWAccel
 from av.video.reformatter import VideoReformatter
 from PIL import Image
@@ -33,14 +34,22 @@ _DETECTING = Lock()
 Item = TypeVar("Item")
 
 
+class Tap(NamedTuple):
+    """A second reader of one decoding pass. `take` is given the whole frame, squashed, at each tick of its clock."""
+
+    time: TimeBase
+    size: Size
+    take: Callable[[np.ndarray], None]
+
+
 class Frames:
     """It streams, so memory does not grow with the video.
 
     `duration_s` is exact, and `cuts_s` is known, once a clock has run to the end.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, tap: Tap | None = None) -> None:
+        self.path, self._tap = path, tap
         self.cuts_s: tuple[float, ...] | None = None
         self._detector = cuts.CutDetector()
         with naming(path, KIND), open_video(path) as container:
@@ -101,20 +110,28 @@ class Frames:
         return f"{task} {self.path.name}"
 
     def _ticks(self, time: TimeBase, first_row: int, convert: Callable[[av.VideoFrame], Item]) -> Iterator[Item]:
-        def rows_before(at_s: float) -> int:
-            return max(first_row, math.ceil(time.to_rows(at_s - ROUNDING_S)))
+        def rows_before(at_s: float, clock: TimeBase) -> int:
+            if at_s == math.inf:
+                return max(1, rows_before(self.duration_s - SLIVER_S, clock))
+            if (rows := max(first_row, math.ceil(clock.to_rows(at_s - ROUNDING_S)))) > MAX_ROWS:
+                raise FileFault(f"it would give more than {MAX_ROWS:,} rows")
+            return rows
 
-        from_s = time.to_seconds(float(first_row)) if first_row else 0.0
+        def wanted(at_s: float, until_s: float) -> bool:
+            return any(rows_before(until_s, clock) > rows_before(at_s, clock) for clock in clocks)
+
+        tap, from_s = self._tap, time.to_seconds(float(first_row)) if first_row else 0.0
+        assert not (tap and first_row)
+        clocks, squash = [time, tap.time] if tap else [time], Converter(self.pixel_aspect, tap.size if tap else None)
         with naming(self.path, KIND):
-            frames = self._watched(
-                self._fastest(from_s, lambda at_s, until_s: rows_before(until_s) > rows_before(at_s))
-            )
-            row, shown = first_row, next(frames)[1]
+            frames = self._watched(self._fastest(from_s, wanted))
+            row, tapped, shown = first_row, 0, next(frames)[1]
             for at_s, frame in chain(frames, [(math.inf, shown)]):
-                until = rows_before(at_s) if at_s < math.inf else max(1, rows_before(self.duration_s - SLIVER_S))
-                if until > MAX_ROWS:
-                    raise FileFault(f"it would give more than {MAX_ROWS:,} rows")
-                if until > row:
+                if tap and (due := rows_before(at_s, tap.time) - tapped) > 0:
+                    for picture in [squash(shown).to_ndarray()] * due:
+                        tap.take(picture)
+                    tapped += due
+                if (until := rows_before(at_s, time)) > row:
                     yield from [convert(shown)] * (until - row)
                 row, shown = max(row, until), frame
         self.cuts_s = tuple(cut_s for cut_s in self.cuts_so_far() if cut_s > from_s)

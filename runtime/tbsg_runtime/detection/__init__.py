@@ -1,0 +1,1 @@
+"""Scene graphs with boxes, from a bundle's detector and no torch."""
