@@ -10,8 +10,9 @@ from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.encoded import EncodedVideo, Moment
 from tbsg_runtime.library.library import Library
-from tbsg_runtime.library.search import Hit
+from tbsg_runtime.results.hits import Hit
 from tbsg_runtime.scene.graph import SceneGraph
+from tbsg_runtime.speech.transcript import Transcript
 
 __all__ = [
     "EncodedVideo",
@@ -21,6 +22,7 @@ __all__ = [
     "Retriever",
     "SceneGraph",
     "TbsgError",
+    "Transcript",
     "evaluate",
     "export",
     "extract",

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tbsg_cli.options import AsJson, Backbone, Backend, Clips, Export, MinScore, Pad, Precision, VideoStep
+from tbsg_cli.speech import SpeechModel, Transcribe, speech_asked
 from tbsg_runtime.base import defaults
 from tbsg_runtime.base.limits import MAX_TOP_K
 
@@ -26,11 +27,13 @@ def find(
     pad: Pad = 0.0,
     backbone: Backbone = None,
     step: VideoStep = None,
+    speech: Transcribe = None,
+    speech_model: SpeechModel = None,
     backend: Backend = "auto",
     precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find each occurrence of what the sentences describe."""
+    """Find each occurrence of what the sentences describe. A "phrase in quotes" finds those words."""
     from tbsg import Retriever
     from tbsg_runtime.bundles.built_in import resolve
     from tbsg_runtime.results.find import find
@@ -40,6 +43,7 @@ def find(
     def show(found: list[dict[str, Any]]) -> None:
         print(json.dumps(found) if as_json else render(found, "query"), flush=True)
 
+    takeaway, asked = Takeaway(clips, export, pad), speech_asked(speech, speech_model)
     model = resolve(bundle, backbone, features=[video])
     with Retriever(model, backend, precision, backbone=backbone, step_s=step) as retriever:
-        find(retriever, video, sentences, top_k, min_score, graph, report, Takeaway(clips, export, pad), show)
+        find(retriever, video, sentences, top_k, min_score, graph, report, takeaway, show, asked)

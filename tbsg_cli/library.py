@@ -23,6 +23,7 @@ from tbsg_cli.options import (
     Token,
     VideoStep,
 )
+from tbsg_cli.speech import SpeechModel, Transcribe, speech_asked
 from tbsg_runtime.base import defaults
 from tbsg_runtime.base.limits import MAX_TOP_K
 
@@ -38,6 +39,8 @@ def index(
     forget: Annotated[bool, Option("--forget", help="Take FOLDER's videos out of the library instead.")] = False,
     purge: Annotated[bool, Option("--purge", help="Also delete what is kept of videos that have left.")] = False,
     step: VideoStep = None,
+    speech: Transcribe = None,
+    speech_model: SpeechModel = None,
     backbone: Backbone = None,
     backend: Backend = "auto",
     precision: Precision = None,
@@ -50,7 +53,7 @@ def index(
     if not (forget or folder.is_dir()):
         raise TbsgError(f"{folder} is not a folder.")
     durations_s = read_durations(durations) if durations else {}
-    features = walk(folder, quiet=True)
+    features, asked = walk(folder, quiet=True), speech_asked(speech, speech_model)
     with Library(
         library, bundle, backend, precision, create=not forget, backbone=backbone, step_s=step, features=features
     ) as opened:
@@ -58,7 +61,13 @@ def index(
             outcome = opened.forget(folder)
         else:
             outcome = opened.index(
-                folder, streams=stream or (), graphs=graphs, videos=videos, durations_s=durations_s, purge=purge
+                folder,
+                streams=stream or (),
+                graphs=graphs,
+                videos=videos,
+                durations_s=durations_s,
+                purge=purge,
+                speech=asked,
             )
     print(outcome)
     raise typer.Exit(int(bool(outcome.faults)))
@@ -96,16 +105,20 @@ def search(
     precision: Precision = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find the moments in a whole library that a sentence describes."""
+    """Find the moments in a whole library that a sentence describes. A "phrase in quotes" finds those words."""
     from tbsg import Library
     from tbsg_runtime.results.occurrences import note_no_match, render
     from tbsg_runtime.results.takeaway import Takeaway
+    from tbsg_runtime.speech.matching import Asked, note_unsaid
 
     (takeaway := Takeaway(clips, export, pad)).check()
     with Library(library, bundle, backend, precision, backbone=backbone) as opened:
         hits = opened.search(sentence, top_k, min_score, shortlist, folder=folder, video=video)
+        has_words = opened.catalogue().has_words
     found = [hit.as_json(sentence) for hit in hits]
-    if not found and min_score:
+    if not found and Asked.of(sentence).only_speech:
+        note_unsaid(sentence, has_words)
+    elif not found and min_score:
         note_no_match(sentence, min_score)
     print(json.dumps(found) if as_json else render(found, "video"), flush=True)
     takeaway.write(found)

@@ -63,7 +63,7 @@ def test_find_answers_reports_and_cuts(tbsg, videos):
     options = ["--min-score=0", "--top-k=2", "--json", "--report=out.html", "--clips=clips"]
     status, out, err = tbsg("find", "zero-shot", videos[0], query, "a door", *options)
     found = json.loads(out)
-    assert status == 0 and "training-free" in err and list(found[0]) == ["video", "query", "start", "end", "score"]
+    assert status == 0 and "training-free" in err and list(found[0])[:5] == ["video", "query", "start", "end", "score"]
     assert {row["query"] for row in found} == {query, "a door"} and found == sorted(
         found, key=lambda row: -row["score"]
     )

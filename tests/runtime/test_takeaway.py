@@ -69,8 +69,10 @@ def test_mixed_rates_keep_their_times_and_sound_comes_along(tmp_path):
 
 
 def test_a_table_holds_no_formula():
-    rows = list(csv.reader(listed([Piece(Path("=a.mp4"), 1, 2, '@SUM("x", 1)')], "csv").decode().splitlines()))
-    assert rows[1] == ["'=a.mp4", "1.000", "2.000", '\'@SUM("x", 1)', ""]
+    rows = list(
+        csv.reader(listed([Piece(Path("=a.mp4"), 1, 2, '@SUM("x", 1)', words="-2+3")], "csv").decode().splitlines())
+    )
+    assert rows[1] == ["'=a.mp4", "1.000", "2.000", '\'@SUM("x", 1)', "", "picture", "'-2+3"]
 
 
 def test_search_and_find_cut_and_export(zero_shot, tbsg):

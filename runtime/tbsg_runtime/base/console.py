@@ -64,9 +64,12 @@ def progress(items: Iterable[Item], description: str, total: int | None = None) 
             yield item
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """A Markdown table, which reads well in a terminal and pastes into docs. Columns after the first align right."""
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], texts: int = 0) -> str:
+    """A Markdown table, which reads well in a terminal and pastes into docs.
+
+    Columns align right, but for the first and for the last `texts`.
+    """
     from tabulate import tabulate
 
-    alignment = ["left", *["right"] * (len(header) - 1)]
+    alignment = ["left", *["right"] * (len(header) - 1 - texts), *["left"] * texts]
     return tabulate(rows, header, tablefmt="pipe", disable_numparse=True, colalign=alignment if rows else None)

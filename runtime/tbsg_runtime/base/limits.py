@@ -5,6 +5,7 @@ from tbsg_runtime.base.errors import FileFault
 MAX_ROWS = 500_000  # 23 hours at six rows a second
 MAX_FEATURE_BYTES = 8 << 30
 MAX_TEXT_BYTES = 256 << 20  # of annotations, durations or predictions; the largest public sets have 10 MB
+MAX_SUBTITLE_BYTES = 64 << 20  # a film has 100 kB, and one with drawings or fonts in it tens of MB
 MAX_WORKBOOK_BYTES = 64 << 20  # unpacked; about 200,000 annotations
 MAX_WORKBOOK_CELLS = 5_000_000  # counting the empty ones before each that is filled
 MAX_LABELS = 4096  # the constructor gives a label 12 bits

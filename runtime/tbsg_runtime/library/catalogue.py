@@ -18,6 +18,7 @@ from tbsg_runtime.core.windows import Window
 from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.library.keys import Keys
 from tbsg_runtime.library.records import CODES, ROWS_PER_PIECE, UNITS, Entry, Footage, Layout, StoreError, column
+from tbsg_runtime.library.spoken import Spoken
 from tbsg_runtime.scene.graph import SceneGraph
 
 if TYPE_CHECKING:
@@ -120,6 +121,7 @@ class Catalogue:
 
         searched = (entry for entry in self.known.values() if entry.present and entry.footage.content in self.encoded)
         self.entries = {x.id: x for x in sorted(searched, key=lambda x: (self.encoded[x.footage.content][0], x.id))}
+        self.spoken = Spoken(store, self.known.values(), self.entries.values())
         self.rows: dict[str, range] = {}  # of each video
         self.ids: list[str] = []
         places: list[int] = []
@@ -130,6 +132,10 @@ class Catalogue:
         self.windows = [windows[place] for place in places]
         self._row_ids = [listed["_rowid"][place] for place in places]
         self._keys = [(listed["content"][place], listed["window"][place]) for place in places]
+
+    @property
+    def has_words(self) -> bool:
+        return bool(self.spoken)
 
     def rows_of(self, ids: frozenset[str] | None) -> np.ndarray:
         """Of these videos, or of all. An id that is not here has none."""

@@ -21,20 +21,23 @@ from tbsg_runtime.library.encoding import Batch, encode, encode_kept, needs_grap
 from tbsg_runtime.library.records import Entry, Footage, StoreError, graph_pieces, row_pieces
 from tbsg_runtime.library.sources import Checksums, Source, WrongVideo
 from tbsg_runtime.library.store import Store
-from tbsg_runtime.library.tables import GRAPHS, ROWS
+from tbsg_runtime.library.tables import GRAPHS, ROWS, WORDS
+from tbsg_runtime.library.wording import Transcriber, with_subtitles
 from tbsg_runtime.scene.graph import SceneGraph
+from tbsg_runtime.speech.subtitles import Beside
 
 STATES = ("added", "changed", "removed", "unchanged", "failed")
-RENAMED = "renamed"
+RENAMED, TRANSCRIBED = "renamed", "transcribed"
 
 
 @dataclass
 class Outcome:
-    counts: Counter[str] = field(default_factory=Counter)  # of videos, by `STATES` and `RENAMED`
+    counts: Counter[str] = field(default_factory=Counter)  # of videos, by `STATES`, `RENAMED` and `TRANSCRIBED`
     faults: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return ", ".join(f"{self.counts[state]} {state}" for state in [*STATES, *[RENAMED] * (RENAMED in self.counts)])
+        states = [*STATES, *(each for each in (RENAMED, TRANSCRIBED) if each in self.counts)]
+        return ", ".join(f"{self.counts[state]} {state}" for state in states)
 
 
 class Indexer:
@@ -45,6 +48,9 @@ class Indexer:
         self.known, self._encoded = read(lambda catalogue: (dict(catalogue.known), set(catalogue.encoded)))
         self.checksums = Checksums(self.known.values())
         self._footage = {entry.footage.content: entry.footage for entry in self.known.values()}
+        self._transcripts = {entry.sound: entry.transcript for entry in self.known.values() if entry.transcript}
+        self._beside = Beside()
+        self._current: list[str] = []  # the ids of the videos that have been brought up to date
         self._gone: dict[str, list[Entry]] = defaultdict(list)  # by content, to be found under another path
         self._changes: dict[str, Entry | None] = {}  # by id; None takes one out
         self._batch, self._wrote = Batch(), False
@@ -56,8 +62,13 @@ class Indexer:
     def under(self, folder: Path) -> list[Entry]:
         return [entry for entry in self.known.values() if _is_under(entry.source, folder)]
 
-    def update(self, sources: Sequence[Source], folder: Path, purge: bool = False) -> Outcome:
-        """The sources are all that the folder holds. Videos that have left it are kept, but no longer searched."""
+    def update(
+        self, sources: Sequence[Source], folder: Path, purge: bool = False, transcriber: Transcriber | None = None
+    ) -> Outcome:
+        """The sources are all that the folder holds. Videos that have left it are kept, but no longer searched.
+
+        Transcribing comes last, so that everything else can be searched meanwhile.
+        """
         by_id = {self.store.video_id(source.video): source for source in sources}
         gone = self._sort_out(by_id, folder)
         sizes = {id: size for id, source in by_id.items() if (size := self._bytes_to_decode(id, source))}
@@ -71,6 +82,8 @@ class Indexer:
             for entry in gone:
                 if entry.id in self.known and _is_under(entry.source, folder):
                     self._take_out(entry, keep=not purge)
+            if transcriber:
+                self._transcribe(transcriber)
         finally:
             self._commit()
         return self._finish()
@@ -159,18 +172,39 @@ class Indexer:
                 log.info("%s is read from the video itself: %s", source.video, message)
                 self._update(id, source.instead, is_wrong)
                 return
-            log.error("%s", message)
-            self.outcome.faults.append(message)
+            self._fail(error)
             self.outcome.counts["failed"] += 1
             if earlier and (is_wrong or self._is_outdated(earlier)):
                 self._take_out(earlier, keep=True)
             return
+        entry = self._with_words(entry)
         self._put(id, entry)
+        self._current.append(id)
         self.outcome.counts[self._state(entry, earlier)] += 1
+
+    def _with_words(self, entry: Entry) -> Entry:
+        """Its subtitles as they are now, and any transcript that the library has of the same video."""
+        entry, records = with_subtitles(entry, self._beside)
+        if records and all(each["content"] != entry.subtitles for each in self._batch.data[WORDS]):  # a copy's
+            self._batch.add(WORDS, records)
+        return entry._replace(transcript=entry.transcript or self._transcripts.get(entry.sound))
+
+    def _transcribe(self, transcriber: Transcriber) -> None:
+        self._commit()
+        for entry, records in transcriber([self.known[id] for id in self._current], self._fail):
+            self._put(entry.id, entry)
+            self._batch.add(WORDS, records)
+            self.outcome.counts[TRANSCRIBED] += 1
+            self._commit()
+
+    def _fail(self, error: Exception) -> None:
+        log.error("%s", message := explain(error) or "")
+        self.outcome.faults.append(message)
 
     def _state(self, entry: Entry, earlier: Entry | None) -> str:
         if earlier and earlier.present:
-            return "unchanged" if earlier.footage.content == entry.footage.content else "changed"
+            is_same = (earlier.footage.content, earlier.subtitles) == (entry.footage.content, entry.subtitles)
+            return "unchanged" if is_same else "changed"
         if earlier or not (twins := self._gone[entry.footage.content]):
             return "added"
         self._put((twin := twins.pop()).id, None)

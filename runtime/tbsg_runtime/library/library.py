@@ -19,13 +19,17 @@ from tbsg_runtime.io.folders import walk
 from tbsg_runtime.library.catalogue import Catalogue, Reader
 from tbsg_runtime.library.places import chosen
 from tbsg_runtime.library.records import Entry, model_identity
-from tbsg_runtime.library.search import Hit, Request, search, stored_videos
+from tbsg_runtime.library.search import Request, search, stored_videos
 from tbsg_runtime.library.sources import Companions, Scan, Wants
+from tbsg_runtime.results.hits import Hit
 from tbsg_runtime.scene.graph import SceneGraph
+from tbsg_runtime.speech.matching import Asked, ranked
+from tbsg_runtime.speech.whisper import Speech, model_named
 
 if TYPE_CHECKING:
     from tbsg_runtime.library.indexer import Indexer, Outcome
     from tbsg_runtime.library.store import Store
+    from tbsg_runtime.library.wording import Transcriber
 
 Value = TypeVar("Value")
 
@@ -144,6 +148,7 @@ class Library:
     ) -> list[Hit]:
         """The moments that best match a sentence, best first. A longer `shortlist` is slower and misses less.
 
+        It searches the picture and what is said. A phrase in quotes finds those words.
         `folder` or `video` keeps to that part of the library. Any end of its path will do.
         """
         among = chosen(self.catalogue(), folder, video) if folder or video else None
@@ -154,14 +159,23 @@ class Library:
         for request in requests:
             self.check(request)
         return self._read(
-            lambda retriever, catalogue: [search(retriever, catalogue, x, clock or Stopwatch()) for x in requests]
+            lambda retriever, catalogue: [_answer(retriever, catalogue, x, clock or Stopwatch()) for x in requests]
         )
+
+    def with_words(
+        self, query: str, seen: Sequence[Hit], top_k: int, min_score: float, among: frozenset[str] | None
+    ) -> list[Hit]:
+        """Hits in the picture that were found some other way, ranked with what is said."""
+        asked = Asked.of(query)
+        said = self._read(lambda _, catalogue: catalogue.spoken.find(asked, top_k, among))
+        return ranked([] if asked.only_speech else seen, said, top_k, min_score)
 
     def check(self, request: Request) -> None:
         check_request(request.top_k, request.min_score)
         if not (request.shortlist is None or (isinstance(request.shortlist, int) and request.shortlist >= 1)):
             raise TbsgError(f"shortlist must be a whole number from 1, not {request.shortlist!r}.")
-        self.retriever.tokeniser(request.query)
+        if not Asked.of(request.query).only_speech:
+            self.retriever.tokeniser(request.query)
 
     @property
     def videos(self) -> list[str]:
@@ -203,10 +217,12 @@ class Library:
         videos: Path | str | None = None,
         durations_s: Mapping[str, float] | None = None,
         purge: bool = False,
+        speech: Speech = None,
     ) -> "Outcome":
         """Bring the library up to date with a folder of videos or features. One that fails does not stop the others.
 
         What it has of videos that have left the folder is kept for their return, unless you `purge` it.
+        `speech` is True, or a Whisper model, to transcribe videos with no subtitles from now on. False stops that.
         """
         from tbsg_runtime.library.encoding import needs_graph
 
@@ -225,7 +241,19 @@ class Library:
             raise TbsgError(f"There are no videos or feature files in {folder}.{remedy}")
         if all(source.is_raw for source in sources):
             self.retriever.row_extractor()  # If it has none, say so once and not for every video.
-        return indexer.update(sources, root, purge)
+        return indexer.update(sources, root, purge, self._transcriber(speech))
+
+    def _transcriber(self, speech: Speech) -> "Transcriber | None":
+        from tbsg_runtime.library.wording import Transcriber
+
+        known = self.store.speech()
+        model = known if speech is None or (speech is True and known) else model_named(speech)
+        transcriber = Transcriber(model, self.retriever.cores) if model else None
+        if model != known:
+            if transcriber:
+                transcriber.load()  # A model that cannot be had is refused before the slow work, and not remembered.
+            self.store.record_speech(model)
+        return transcriber
 
     def _follow_features(self, folder: Path) -> None:
         """An empty library whose encoder nobody chose takes that of the first features that it is given."""
@@ -261,6 +289,15 @@ class Library:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _answer(retriever: Retriever, catalogue: Catalogue, request: Request, clock: Stopwatch) -> list[Hit]:
+    seen = [] if (asked := Asked.of(request.query)).only_speech else search(retriever, catalogue, request, clock)
+    if not catalogue.has_words:
+        return seen
+    hits = ranked(seen, catalogue.spoken.find(asked, request.top_k, request.among), request.top_k, request.min_score)
+    clock.lap("words")
+    return hits
 
 
 def _ancestry(path: str) -> list[Path]:

@@ -85,10 +85,18 @@ class Entry(NamedTuple):
     stamp: str  # changes when any of its files may have
     present: bool  # If not, its file was gone when last looked for, and it is kept only in case that returns.
     footage: Footage
+    subtitles: str | None = None  # the content of their words, by which the table of words holds them
+    subtitles_stamp: str | None = None  # changes when they may have
+    transcript: str | None = None  # the content of its words, if it has been transcribed. Subtitles come first.
 
     @property
     def identity(self) -> Identity:
         return Identity(self.name, self.sha256)
+
+    @property
+    def sound(self) -> str:
+        """Tells its sound from any other. Features that record no checksum may outlive a version of their video."""
+        return self.sha256 or self.stamp
 
 
 def model_identity(bundle: Bundle) -> str:

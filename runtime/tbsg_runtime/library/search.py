@@ -17,6 +17,7 @@ from tbsg_runtime.core.encoded import EncodedVideo, Moment
 from tbsg_runtime.core.pipeline import Stopwatch
 from tbsg_runtime.library.catalogue import Catalogue
 from tbsg_runtime.library.shortlist import Size, shortlist
+from tbsg_runtime.results.hits import Hit
 from tbsg_runtime.results.occurrences import is_new
 
 READINGS = 3  # spans to ask for, for each occurrence wanted
@@ -25,16 +26,6 @@ RIVAL_MARGIN = 0.2  # of a promise: the training-free model seldom prefers a win
 STRETCHES_AT_ONCE = 80  # bounds the memory that a long shortlist takes
 CONTEXT_S = 10.0  # A moment is judged by this much on either side, or by half its length if that is more.
 BEYOND_S = 4.0  # how far a moment may reach past the rows that match best
-
-
-class Hit(NamedTuple):
-    video: str  # the file's path
-    start: float  # seconds
-    end: float
-    score: float
-
-    def as_json(self, query: str) -> dict[str, object]:
-        return {"video": self.video, "query": query, "start": self.start, "end": self.end, "score": self.score}
 
 
 class Request(NamedTuple):

@@ -16,8 +16,9 @@ from tbsg_runtime.io.storage import checksum, digest
 from tbsg_runtime.io.video.kinds import is_video
 from tbsg_runtime.library.records import Entry
 from tbsg_runtime.scene import graph as scene_graph
+from tbsg_runtime.speech import subtitles
 
-COMPANION_SUFFIXES = (*features.SUFFIXES, scene_graph.SUFFIX)
+COMPANION_SUFFIXES = (*features.SUFFIXES, scene_graph.SUFFIX, *subtitles.SUFFIXES)
 
 
 class WrongVideo(TbsgError):
@@ -34,7 +35,7 @@ class Companions:
     durations_s: Mapping[str, float] = field(default_factory=dict)
 
 
-def _state(path: Path) -> tuple[str, int, int, int]:
+def file_state(path: Path) -> tuple[str, int, int, int]:
     """The change time moves with every write, even if a copy keeps the size and the date."""
     return str(path), (state := path.stat()).st_size, state.st_mtime_ns, state.st_ctime_ns
 
@@ -49,7 +50,7 @@ class Checksums:
         return self.stamped(path)[0]
 
     def stamped(self, path: Path) -> tuple[str, str]:
-        if (stamp := digest(_state(path))) not in self._by_stamp:
+        if (stamp := digest(file_state(path))) not in self._by_stamp:
             self._by_stamp[stamp] = checksum(path)
         return self._by_stamp[stamp], stamp
 
@@ -78,7 +79,7 @@ class Source:
 
     def stamp(self) -> str:
         """Quick to take."""
-        return digest([list(map(_state, self._inputs + [self.video] * self.is_paired)), self.duration_s])
+        return digest([list(map(file_state, self._inputs + [self.video] * self.is_paired)), self.duration_s])
 
     def content(self, checksums: Checksums) -> str:
         """The first file's checksum, a space, and a digest of the rest."""

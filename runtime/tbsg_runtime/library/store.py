@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import timedelta
+from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -20,15 +21,16 @@ os.environ.setdefault("LANCEDB_LOG", "off")  # Its faults reach us as exceptions
 import lancedb
 import pyarrow as pa
 from filelock import FileLock
+from lancedb.index import FTS
 
 from tbsg_runtime.base.errors import FileFault, TbsgError, describe, naming
 from tbsg_runtime.io.storage import atomic_folder, digest, parse_record
 from tbsg_runtime.library import tables
 from tbsg_runtime.library.records import Entry, Footage, Layout, Record, StoreError
-from tbsg_runtime.library.tables import ABOUT_KEY, GRAPHS, ROWS, VERSION_1, VIDEOS, About, among, is_remote
+from tbsg_runtime.library.tables import ABOUT_KEY, GRAPHS, ROWS, VERSION_1, VIDEOS, WORDS, About, among, is_remote
 
 ROWS_PER_FILE = 128  # Larger files are never rewritten, so tidying up costs what was added, not the whole library.
-ENTRIES_PER_FILE = 16_384
+SMALL_ROWS_PER_FILE = 16_384
 REMOTE_GRACE = timedelta(hours=1)
 MAX_TRIES, PAUSE_S = 12, 0.005
 LANCE_ERRORS = (RuntimeError, ValueError, OSError)  # It has no type of its own, even for a full disk.
@@ -158,11 +160,11 @@ class Store:
         return digest(self.kept_as(video))
 
     def entries(self, table: Any) -> list[Entry]:
-        found = self.select(table, tables.ENTRIES.names)
+        found = self.select(table, table.schema.names)
         for name in ("video", "source"):
             found[name] = [os.path.normpath(os.path.join(self.folder or "", path)) for path in found[name]]  # noqa: PTH118
-        footage = map(Footage, *(found[name] for name in Footage._fields))
-        return list(map(Entry, *(found[name] for name in Entry._fields[:-1]), footage))
+        found["footage"] = list(map(Footage, *(found[name] for name in Footage._fields)))
+        return list(map(Entry, *(found.get(name, repeat(None)) for name in Entry._fields)))
 
     def _entry_table(self, entries: Iterable[Entry], schema: pa.Schema = tables.ENTRIES) -> pa.Table:
         kept = (x._replace(video=self.kept_as(x.video), source=self.kept_as(x.source)) for x in entries)
@@ -176,12 +178,16 @@ class Store:
         self.check_writable()
         with self.writing():
             table = self.latest()
+            if data.get(WORDS):
+                self._ensure_words()
             for name, records in data.items():
                 self.add(name, records)
             needed = {entry.footage.content for entry in entries if entry.footage.row_count}
             if needed and needed - self.contents(ROWS, among("content", needed)):
                 raise TbsgError(f"Another command took videos out of {self.location} meanwhile. Run this one again.")
             with self.reporting("written"):
+                if missing := [field for field in tables.ENTRIES if field.name not in table.schema.names]:
+                    table.add_columns(missing)
                 if entries:
                     merge = table.merge_insert("id").when_matched_update_all().when_not_matched_insert_all()
                     merge = merge.when_not_matched_by_source_delete(among("id", removed)) if removed else merge
@@ -205,6 +211,19 @@ class Store:
             self._writable.create_table(name, schema=schema, exist_ok=True)
         self._homes[name] = self._writable
 
+    def _ensure_words(self) -> None:
+        """Its terms are ready to be compared, so the indexes only split them."""
+        self.ensure_table(WORDS, tables.PASSAGES)
+        with self.reporting("written"):
+            table = self.table(WORDS)
+            for name in {"terms", "stems"} - {name for index in table.list_indices() for name in index.columns}:
+                as_they_are: dict[str, Any] = dict.fromkeys(
+                    ["lower_case", "stem", "remove_stop_words", "ascii_folding"], False
+                )
+                table.create_index(
+                    name, config=FTS(name == "terms", "whitespace", max_token_length=None, **as_they_are)
+                )
+
     def write_videos(self, about: About, entries: Iterable[Entry]) -> None:
         """The whole table of videos, in one commit."""
         with self.reporting("written"):
@@ -212,9 +231,20 @@ class Store:
         self._homes[VIDEOS], self.about = self._writable, about
 
     def record(self, about: About) -> None:
-        if (about := about.model_copy(update={"made": self.about.made})) != self.about:
+        """Its model. What else the library remembers stays."""
+        self._change(**{name: value for name, value in about if name not in ("made", "speech")})
+
+    def speech(self) -> str | None:
+        return self.retrying(lambda: self._about(self.latest()).speech)
+
+    def record_speech(self, model: str | None) -> None:
+        self.check_writable()
+        self._change(speech=model)
+
+    def _change(self, **values: Any) -> None:
+        if (about := self.retrying(lambda: self._about(self.latest()))) != about.model_copy(update=values):
             with self.writing():
-                self.write_videos(about, self.entries(self.latest()))
+                self.write_videos(self._about(table := self.latest()).model_copy(update=values), self.entries(table))
 
     def work_privately(self) -> None:
         """For a library that cannot be written to: new tables go to a temporary folder, and stand in for its own."""
@@ -229,10 +259,11 @@ class Store:
         if self._private:
             return
         with self.writing(), warnings.catch_warnings(action="ignore", category=UserWarning):
-            listed = set(self.select(self.latest(), ["content"])["content"])
-            for name in (VIDEOS, ROWS, GRAPHS, self.about.encoded):
+            entries = self.entries(self.latest())
+            listed = {content for x in entries for content in (x.footage.content, x.subtitles, x.transcript)}
+            for name in (VIDEOS, ROWS, GRAPHS, self.about.encoded, *self.names() & {WORDS}):
                 unused, table = self.contents(name) - listed, self.table(name)
-                per_file = ENTRIES_PER_FILE if name == VIDEOS else ROWS_PER_FILE
+                per_file = SMALL_ROWS_PER_FILE if name in (VIDEOS, WORDS) else ROWS_PER_FILE
                 with self.reporting("written"):
                     if unused:
                         table.delete(among("content", unused))

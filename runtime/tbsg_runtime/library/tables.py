@@ -16,7 +16,7 @@ from tbsg_runtime.core.spec import RowSpec
 from tbsg_runtime.io.storage import Frozen
 from tbsg_runtime.library.records import Layout, column, model_identity
 
-VIDEOS, ROWS, GRAPHS, MARKS, ENCODED = "videos", "rows", "graphs", "marks", "encoded-"
+VIDEOS, ROWS, GRAPHS, WORDS, MARKS, ENCODED = "videos", "rows", "graphs", "words", "marks", "encoded-"
 VERSION_1 = "windows"  # its only table
 ABOUT_KEY = "tbsg"  # in the metadata of the `id` column
 
@@ -32,12 +32,21 @@ ENTRIES = pa.schema(
         ("cuts", pa.large_binary()),
         ("encoder", pa.string()),
         ("has_graph", pa.bool_()),
+        *((name, pa.string()) for name in ("subtitles", "subtitles_stamp", "transcript")),
     ]
 )
 # Compressing rows would save a twelfth of their size, and nearly double the time to read them.
 _UNCOMPRESSED = {"lance-encoding:compression": "none"}
 _DATA = pa.field("data", pa.large_binary(), metadata=_UNCOMPRESSED)
 PIECES = pa.schema([("content", pa.string()), ("piece", pa.int32()), _DATA])
+PASSAGES = pa.schema(
+    [
+        ("content", pa.string()),
+        ("words", pa.list_(pa.string())),
+        ("times", pa.binary()),  # float32 seconds: each word's start and end
+        *((name, pa.string()) for name in ("terms", "stems")),  # each with a full-text index
+    ]
+)
 MARK_COLUMNS = pa.schema(
     [
         *((name, pa.string()) for name in ("id", "video", "name", "sha256", "query", "verdict")),
@@ -76,6 +85,7 @@ class About(Frozen):
     built_in: bool = False  # if so, `bundles` holds its name
     training_free: bool = False  # if so, it follows that model from one release to the next
     rows: RowSpec | None = None  # what the model takes; version 1 did not say
+    speech: str | None = None  # the model that transcribes videos with no subtitles
 
     @classmethod
     def of(cls, bundle: Bundle, name: Path | str, library: Path | str) -> "About":

@@ -54,13 +54,17 @@ def as_json(video: str, queries: Sequence[str], found: Sequence[Sequence[Moment]
 
 
 def render(found: Sequence[dict[str, Any]], column: str) -> str:
-    """A table whose first column is the query or the video."""
+    """A table whose first column is the query or the video. If speech matched anywhere, it says what did."""
 
     def label(text: str) -> str:
         return text.removeprefix(f"{Path.cwd()}{os.sep}") if column == "video" else text
 
     rows = [[label(row[column]), f"{row['start']:.1f}", f"{row['end']:.1f}", f"{row['score']:.2f}"] for row in found]
-    return table([column, "start s", "end s", "score"], rows) if rows else "Nothing matches."
+    header = [column, "start s", "end s", "score"]
+    if any(row["words"] for row in found):
+        header += ["matched", "words"]
+        rows = [[*cells, row["matched"], row["words"]] for cells, row in zip(rows, found, strict=True)]
+    return table(header, rows, texts=len(header) - 4) if rows else "Nothing matches."
 
 
 def note_no_match(query: str, min_score: float) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from jinja2 import Environment
 
-from tbsg_runtime.core.pipeline import EncodedVideo, Moment, Pipeline
+from tbsg_runtime.core.pipeline import EncodedVideo, Pipeline
 from tbsg_runtime.io.storage import write_bytes
 from tbsg_runtime.io.video.frames import Frames
+from tbsg_runtime.results.hits import Hit
 from tbsg_runtime.results.occurrences import active_triplets, timeline
 
 MARK = "<!-- tbsg report -->"
@@ -32,7 +34,7 @@ td, th { text-align: left; padding: .1rem 1.5rem .1rem 0 }
 </style>
 <h1>{{ video }}</h1>
 <p class="quiet">{{ model }}.
-{% if calibrated %}A score is the estimated chance that the moment is right.{% endif %}</p>
+{% if calibrated %}A picture's score is the estimated chance that the moment is right.{% endif %}</p>
 {% for answer in answers %}
 <h2>“{{ answer.query }}”</h2>
 <svg viewBox="0 0 1000 100" preserveAspectRatio="none" role="img" aria-label="Score along the timeline">
@@ -43,6 +45,7 @@ td, th { text-align: left; padding: .1rem 1.5rem .1rem 0 }
 <span>score, up to {{ "%.2f" % top }}</span><span>{{ "%.1f" % duration_s }} s</span></div>
 {% for m in answer.moments %}
 <h3>{{ "%.1f to %.1f s" % (m.start, m.end) }} <span class="quiet">score {{ "%.2f" % m.score }}</span></h3>
+{% if m.words %}<p>{{ "Seen, and said" if m.matched == "both" else "Said" }}: <q>{{ m.words }}</q></p>{% endif %}
 {% for at_s, data in m.pictures %}<img alt="The frame at {{ '%.1f' % at_s }} s" src="data:image/jpeg;base64,{{ data }}">
 {%- endfor %}
 {% if m.triplets %}<table><tr><th>In the scene graph</th><th>When</th></tr>
@@ -59,7 +62,8 @@ td, th { text-align: left; padding: .1rem 1.5rem .1rem 0 }
 @dataclass(frozen=True)
 class Answer:
     query: str
-    moments: list[Moment]
+    hits: list[Hit]
+    is_visual: bool  # If not, only speech was searched.
 
 
 def thumbnail(frames: Frames, at_s: float) -> bytes:
@@ -70,7 +74,7 @@ def thumbnail(frames: Frames, at_s: float) -> bytes:
     return file.getvalue()
 
 
-def _thumbnails(frames: Frames, moment: Moment) -> list[tuple[float, str]]:
+def _thumbnails(frames: Frames, moment: Hit) -> list[tuple[float, str]]:
     times_s = (moment.start + share * (moment.end - moment.start) for share in THUMBNAILS_AT)
     return [(at_s, base64.b64encode(thumbnail(frames, at_s)).decode()) for at_s in times_s]
 
@@ -85,7 +89,7 @@ def write_report(
     frames: Frames | None,
 ) -> None:
     """With no `frames`, as for a feature file, there are no thumbnails."""
-    curves = [timeline(pipeline, video, answer.query) for answer in answers]
+    curves = [timeline(pipeline, video, each.query) if each.is_visual else np.zeros(1) for each in answers]
     top = min(1.0, max(0.2, *(1.1 * curve.max() for curve in curves)))
     shown = [
         {
@@ -93,11 +97,11 @@ def write_report(
             "curve": " ".join(f"{x},{100 - 100 * y / top:.1f}" for x, y in enumerate(curve)),
             "moments": [
                 {
-                    **moment._asdict(),
+                    **moment.as_json(answer.query),
                     "pictures": _thumbnails(frames, moment) if frames else [],
                     "triplets": active_triplets(video.graph, moment.start, moment.end) if video.graph else [],
                 }
-                for moment in answer.moments
+                for moment in answer.hits
             ],
         }
         for answer, curve in zip(answers, curves, strict=True)

@@ -21,8 +21,8 @@ from tbsg_runtime.io.video.kinds import is_video
 from tbsg_runtime.io.video.timecode import Reel
 
 TITLE = "Moments from tbsg"
-COLUMNS = ("video", "start", "end", "query", "tbsg_score")
-MARKS = {"csv": ",".join(COLUMNS), "xml": TITLE, "edl": TITLE}  # by format: what tells a file that we wrote
+COLUMNS = ("video", "start", "end", "query", "tbsg_score", "matched", "words")
+MARKS = {"csv": ",".join(COLUMNS[:5]), "xml": TITLE, "edl": TITLE}  # by format: what tells a file that we wrote
 MOST_STEM_BYTES = 160
 
 
@@ -32,6 +32,8 @@ class Piece(NamedTuple):
     end: float
     query: str = ""
     score: float | None = None
+    matched: str = "picture"
+    words: str = ""
 
     def padded(self, pad_s: float, duration_s: float) -> "Piece":
         return self._replace(start=max(0.0, self.start - pad_s), end=max(self.end, min(duration_s, self.end + pad_s)))
@@ -69,8 +71,9 @@ def _as_csv(pieces: Iterable[Piece]) -> bytes:
 
     table = csv.writer(file := io.StringIO())
     table.writerow(COLUMNS)
-    for video, start, end, query, score in pieces:
-        table.writerow([text(str(video)), f"{start:.3f}", f"{end:.3f}", text(query), score and f"{score:.4f}"])
+    for video, start, end, query, score, matched, words in pieces:
+        place = text(str(video)), f"{start:.3f}", f"{end:.3f}"
+        table.writerow([*place, text(query), score and f"{score:.4f}", text(matched), text(words)])
     return file.getvalue().encode("utf-8-sig", errors="replace")
 
 
@@ -101,7 +104,7 @@ class Takeaway:
 
     def write(self, found: Sequence[Mapping[str, Any]]) -> None:
         """`found` is what `--json` prints."""
-        pieces = [Piece(Path(x["video"]), x["start"], x["end"], x["query"], x["score"]) for x in found]
+        pieces = [Piece(**{**each, "video": Path(each["video"])}) for each in found]
         if self.pad_s and (self.clips or self.export):
             length_s = cache(_length_s)
             pieces = [piece.padded(self.pad_s, length_s(piece.video)) for piece in pieces]

@@ -1,4 +1,4 @@
-"""A video's sound as one unbroken stereo track, in step with the picture's clock."""
+"""A video's sound as one unbroken track, in step with the picture's clock."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -29,24 +29,37 @@ def has_sound(path: Path) -> bool:
 
 def sound(path: Path, clock: Clock, start_s: float, end_s: float) -> Iterator[Piece]:
     """Exactly that span, stamped from 0, each piece with its time in the video. Silence fills what the file lacks."""
-    done, total = 0, round((end_s - start_s) * RATE)
-    for at_s, samples in chain(_resampled(_from(path, clock, start_s)), [(end_s + 1, _silence(0))]):
-        place = round((at_s - start_s) * RATE)
-        if done and abs(place - done) < DRIFT_S * RATE:
+    pieces, done = chain(_resampled(_from(path, clock, start_s), LAYOUT, RATE), [(end_s + 1, np.empty((2, 0)))]), 0
+    for piece in _unbroken(pieces, start_s, end_s, RATE):
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(piece), FORMAT, LAYOUT)
+        frame.sample_rate, frame.time_base, frame.pts = RATE, Fraction(1, RATE), done
+        yield start_s + done / RATE, frame
+        done += piece.shape[1]
+
+
+def mono(path: Path, clock: Clock, start_s: float, end_s: float, rate: int) -> Iterator[np.ndarray]:
+    """The samples of that span, for as long as the file has any."""
+    pieces = _resampled(_from(path, clock, start_s), "mono", rate)
+    return (piece[0] for piece in _unbroken(pieces, start_s, end_s, rate))
+
+
+def _unbroken(
+    pieces: Iterator[tuple[float, np.ndarray]], start_s: float, end_s: float, rate: int
+) -> Iterator[np.ndarray]:
+    """With silence in the gaps, and nothing twice. [channels, samples]"""
+    done, total = 0, round((end_s - start_s) * rate)
+    for at_s, samples in pieces:
+        place = round((at_s - start_s) * rate)
+        if done and abs(place - done) < DRIFT_S * rate:
             place = done
-        gap = (_silence(min(RATE, min(place, total) - at)) for at in range(done, min(place, total), RATE))
+        lengths = (min(rate, min(place, total) - at) for at in range(done, min(place, total), rate))
+        gap = (np.zeros((len(samples), length), np.float32) for length in lengths)
         for piece in chain(gap, [samples[:, max(0, done - place) : max(0, total - place)]]):
             if piece.size:
-                frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(piece), FORMAT, LAYOUT)
-                frame.sample_rate, frame.time_base, frame.pts = RATE, Fraction(1, RATE), done
-                yield start_s + done / RATE, frame
+                yield piece
                 done += piece.shape[1]
         if done >= total:
             return
-
-
-def _silence(samples: int) -> np.ndarray:
-    return np.zeros((2, samples), np.float32)
 
 
 def _from(path: Path, clock: Clock, start_s: float) -> Iterator[Piece]:
@@ -88,11 +101,11 @@ def _without_strays(pieces: Iterator[Piece]) -> Iterator[Piece]:
         yield held[0] - frame.samples / frame.sample_rate if held and at_s > held[0] + 0.5 else at_s, frame
 
 
-def _resampled(pieces: Iterator[Piece]) -> Iterator[tuple[float, np.ndarray]]:
+def _resampled(pieces: Iterator[Piece], layout: str, rate: int) -> Iterator[tuple[float, np.ndarray]]:
     """A broadcast changes from 5.1 to stereo and back, and a resampler takes only one kind of sound."""
     kinds = groupby(_without_strays(pieces), lambda each: (each[1].format.name, each[1].layout.name, each[1].rate))
     for _, run in kinds:
-        resampler, held_s = av.AudioResampler(FORMAT, LAYOUT, RATE), 0.0
+        resampler, held_s = av.AudioResampler(FORMAT, layout, rate), 0.0
         for at_s, frame in run:
             frame.pts = None
             with parsing():
@@ -100,5 +113,5 @@ def _resampled(pieces: Iterator[Piece]) -> Iterator[tuple[float, np.ndarray]]:
             out_s, held_s = at_s - held_s, held_s + frame.samples / frame.sample_rate
             for each in found:
                 yield out_s, each.to_ndarray()
-                out_s, held_s = out_s + each.samples / RATE, held_s - each.samples / RATE
+                out_s, held_s = out_s + each.samples / rate, held_s - each.samples / rate
         yield from ((out_s, each.to_ndarray()) for each in resampler.resample(None))

@@ -1,0 +1,167 @@
+"""A video's subtitles, inside it or beside it, as words on the picture's clock. FFmpeg reads every format."""
+
+import html
+import io
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tbsg_runtime.base.console import log
+from tbsg_runtime.base.errors import FileFault, TbsgError, naming, parsing
+from tbsg_runtime.base.limits import MAX_SUBTITLE_BYTES, check_bytes
+from tbsg_runtime.io.folders import is_there
+from tbsg_runtime.io.video import kinds
+from tbsg_runtime.speech.words import Word, split
+
+if TYPE_CHECKING:
+    import av
+
+SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
+KIND = "subtitles"
+LEEWAY_S = 0.5  # A word's time within its cue is only an estimate.
+TOUCHING_S = 0.1
+USUAL_ENCODING, ITS_ODDS = "Windows-1252", 1.5  # A few accents fit other code pages as well.
+ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp874 cp932 cp949 gb18030 big5 koi8-r"
+CODE_PAGES = [f"cp{number}" for number in range(1250, 1258)]
+
+_LABEL = re.compile(r"[^\W\d_]+(?:[-_ ]\(?\w+\)?)*")  # en, pt-BR, English (SDH), forced
+_WEBVTT = re.compile(r"\AWEBVTT|^\d+:\d+\.\d+ -->", re.MULTILINE)
+_MARKUP = re.compile(r"\{[^{}]*\\p[1-9][^{}]*\}[^{]*|\{\\[^{}]*\}|</?[a-zA-Z][^<>]*>|<[\d:.]+>")
+_UNPRINTED = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+
+
+class Cue(NamedTuple):
+    start: float
+    end: float
+    text: str  # with the markup of ASS
+
+
+class Beside:
+    """Finds `NAME.srt`, `NAME.en.srt` and `NAME.mp4.srt`. Each folder is listed once."""
+
+    def __init__(self) -> None:
+        self._folders: dict[Path, dict[str, list[Path]]] = {}
+
+    def __call__(self, video: Path) -> list[Path]:
+        if video.parent not in self._folders:
+            self._folders[video.parent] = _by_name(video.parent)
+        found = self._folders[video.parent]
+        return sorted({*found.get(video.stem.casefold(), ()), *found.get(video.name.casefold(), ())})
+
+
+def _by_name(folder: Path) -> dict[str, list[Path]]:
+    """A file belongs to the longest name that fits, so `talk.intro.srt` is not `talk`'s if `talk.intro` is a video."""
+    found, paths = defaultdict(list), []
+    with suppress(OSError):
+        paths = list(folder.iterdir())
+    videos = {name.casefold() for x in paths if x.suffix.lower() in kinds.SUFFIXES for name in (x.stem, x.name)}
+    for path in (each for each in paths if each.suffix.lower() in SUFFIXES and is_there(each)):
+        found[name := path.stem.casefold()].append(path)
+        while name not in videos and "." in name and _LABEL.fullmatch(name.rpartition(".")[2]):
+            found[name := name.rpartition(".")[0]].append(path)
+    return found
+
+
+def read(video: Path, files: Sequence[Path], duration_s: float) -> tuple[list[list[Word]], bool]:
+    """The words of each track and file, and whether all could be read. One that cannot costs only its own words."""
+    tracks: list[list[Word]] = []
+    is_whole = True
+    for path in [video] * kinds.is_video(video) + list(files):
+        try:
+            with naming(path, KIND):
+                found = _inside(video) if path == video else [_of_file(path)]
+        except TbsgError as error:
+            log.warning("%s Its words are left out.", error)
+            is_whole = False
+            continue
+        for cues in found:
+            if cues and min(cues).start >= duration_s:
+                log.warning("The subtitles in %s start after the video has ended, so they are left out.", path)
+            tracks.append(list(_words(cues, duration_s)))
+    return list(filter(None, tracks)), is_whole
+
+
+def _inside(video: Path) -> list[list[Cue]]:
+    from tbsg_runtime.io.video.clock import Clock
+    from tbsg_runtime.io.video.container import open_video
+
+    with open_video(video) as container:
+        if not _texts(container):
+            return []
+        clock = Clock(video, container)
+    with open_video(video) as container:
+        return _cues(container, clock.sound_s)
+
+
+def _of_file(path: Path) -> list[Cue]:
+    """Its times are a player's, which count from the video's start whatever the first stamp."""
+    import av
+    import chardet
+
+    check_bytes(path.stat().st_size, MAX_SUBTITLE_BYTES)
+    data = path.read_bytes()
+    guesses = chardet.detect_all(data, True, max_bytes=len(data) + 1, include_encodings=ENCODINGS.split() + CODE_PAGES)
+    best = max(guesses, key=lambda each: each["confidence"] * ITS_ODDS ** (each["encoding"] == USUAL_ENCODING))
+    text = "\n".join(_UNPRINTED.sub("", data.decode(best["encoding"] or "utf-8", "replace")).strip().splitlines())
+    if not text:
+        return []
+    # By what it holds and not by its name. SubRip's reader also takes cues with no numbers, and points for commas.
+    format = "webvtt" if _WEBVTT.search(text) else "ass" if "\n[Events]" in text else "srt"
+    with parsing():
+        container = av.open(io.BytesIO(f"{text}\n".encode()), "r", format)
+    with container:
+        (cues,) = _cues(container, lambda stamp_s, _: stamp_s)
+    if not cues and (format == "srt" or "-->" in text):
+        raise FileFault("it has no cue with a start, an end and some text")
+    return cues
+
+
+def _texts(container: "av.container.InputContainer") -> list[Any]:
+    """The tracks that are not pictures of text."""
+    return [x for x in container.streams.subtitles if x.codec_context and x.codec_context.codec.text_sub]
+
+
+def _cues(container: "av.container.InputContainer", time_s: Callable[[float, int], float]) -> list[list[Cue]]:
+    import av
+
+    from tbsg_runtime.io.video.clock import seconds
+    from tbsg_runtime.io.video.container import Damage, packets
+
+    tracks: dict[int, list[Cue]] = {stream.index: [] for stream in _texts(container)}
+    for packet in packets(container, Damage(), *_texts(container)):
+        if packet.pts is not None:
+            start = time_s(seconds(packet, packet.pts), packet.pos or 0)
+            with suppress(av.FFmpegError):  # one bad cue
+                for each in packet.decode():
+                    text = each.ass.decode(errors="replace").split(",", 8)[-1]
+                    tracks[packet.stream_index].append(Cue(start, start + seconds(packet, packet.duration or 0), text))
+    return list(tracks.values())
+
+
+def _lines(text: str) -> list[list[str]]:
+    plain = _UNPRINTED.sub("", html.unescape(_MARKUP.sub("", text))).replace("\\h", " ")
+    return list(filter(None, map(split, re.split(r"\\[Nn]|\n", plain))))
+
+
+def _words(cues: Iterable[Cue], duration_s: float) -> Iterator[Word]:
+    """Rolling captions repeat the lines that are still on screen. Those count once, when they first come."""
+    shown: list[list[str]] = []
+    shown_until_s = 0.0
+    for start, end, text in sorted(cues, key=lambda cue: cue.start):
+        if not (lines := _lines(text)):
+            continue
+        words = [word for line in lines for word in line]
+        if start <= shown_until_s + TOUCHING_S:
+            ends = ([word for line in shown[first:] for word in line] for first in range(len(shown)))
+            words = words[next((len(each) for each in ends if words[: len(each)] == each), 0) :]
+        shown, shown_until_s = lines[-4:], end
+        end, letters = max(end, start + LEEWAY_S), [0, *accumulate(map(len, words))]
+        for word, before, after in zip(words, letters, letters[1:], strict=False):
+            first, last = (start + (end - start) * count / letters[-1] for count in (before, after))
+            first, last = max(0.0, start, first - LEEWAY_S), min(duration_s, end, last + LEEWAY_S)
+            if first < last:
+                yield Word(word, first, last)
