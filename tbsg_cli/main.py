@@ -1,5 +1,7 @@
 """The list of commands, and how their notes and errors are shown."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -61,6 +63,9 @@ class _Notes(logging.Formatter):
 
 
 def main() -> None:
+    # Imports make a million objects that never die. Scanning them, also at exit, is a fifth of a short command.
+    gc.set_threshold(25_000)
+    atexit.register(gc.freeze)
     log, handler = logging.getLogger("tbsg"), logging.StreamHandler()
     handler.setFormatter(_Notes())
     log.handlers, log.propagate = [handler], False

@@ -3,6 +3,7 @@
 import html
 import string
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 import ftfy
 import numpy as np
@@ -21,8 +22,13 @@ class Tokeniser:
 
     def __init__(self, description: str, encoder: Encoder = CLIP) -> None:
         self.description, self.encoder = description, encoder
-        self._tokenizer = Tokenizer.from_str(description)
-        self._tokenizer.encode_special_tokens = True  # A mark that is written in a query is only text.
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        """SigLIP 2's takes half a second to load, and indexing needs none."""
+        tokenizer = Tokenizer.from_str(self.description)
+        tokenizer.encode_special_tokens = True  # A mark that is written in a query is only text.
+        return tokenizer
 
     def __call__(self, sentence: str) -> list[int]:
         """The sentence's tokens and marks: padded, or else without the start mark, which a causal graph holds."""
