@@ -55,7 +55,7 @@ class Frames:
         with naming(path, KIND), open_video(path) as container:
             stream = picture_stream(container)
             self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
-            self._pixels = stream.codec_context.width * stream.codec_context.height
+            self.pixels = stream.codec_context.width * stream.codec_context.height
             self.clock = Clock(path, container)
         self.rate, self.duration_s = self.clock.rate, self.clock.stated_s
 
@@ -151,7 +151,7 @@ class Frames:
     def _fastest(self, from_s: float, wanted: Wanted) -> Iterator[Shown]:
         """On a decoding device if there is one. Software goes on from wherever that fails."""
         last_s = -math.inf
-        if self._pixels >= HARDWARE_PIXELS and (device := hardware()):
+        if self.pixels >= HARDWARE_PIXELS and (device := hardware()):
             try:
                 for at_s, frame in self._decoded(from_s, wanted, device, checked=True):
                     if last_s == -math.inf and not self._agrees(at_s, frame):
