@@ -1,4 +1,4 @@
-"""`serve-bench` for both presets, the constructor and a training step. `benchmarks.host` compares with the release.
+"""`serve-bench` for both presets, the constructor and a training step. `python -m benchmarks` has the rest.
 
     python benchmarks/speed.py [--work DIR] [--runs N] [--plot FILE] [--only cpu|gpu] [--no-compile]
 
@@ -47,9 +47,7 @@ HEADER = ("p50", "at most", "measured", "")
 Result = dict[str, Any]
 
 
-def row(figure: str, limit: float, unit: str, measured: float | None, detail: str = "") -> list[str]:
-    if measured is None:
-        return [figure, f"{limit:g}{unit}", "", "unmeasured"]
+def row(figure: str, limit: float, unit: str, measured: float, detail: str = "") -> list[str]:
     return [figure, f"{limit:g}{unit}", f"{measured:.3g}{unit}{detail}", "met" if measured <= limit else "MISSED"]
 
 
@@ -85,8 +83,9 @@ def constructor_ms(bundle: Path, duration_s: float, runs: int) -> float:
     return float(np.median(timed(lambda run: construct(videos[run % ROTATION].graph, centres_s, rules), runs)))
 
 
-def training_step_ms(bundle: Path, device: torch.device, steps: int) -> float:
+def training_step_ms(bundle: Path, device_name: str, steps: int) -> float:
     """The paper preset on four videos with three queries each, as `tbsg train` runs it, batching included."""
+    device = torch.device(device_name)
     spec, sentences = Bundle(bundle).manifest.spec, workload.sentences(0)
     videos: dict[str, Any] = {str(seed): workload.video(spec, workload.PAPER_DURATION_S, seed) for seed in range(8)}
     queries = [Query(0, name, next(sentences), ((at, at + 8.0),), None, "") for name in videos for at in (0, 9, 20)]
@@ -103,17 +102,6 @@ def training_step_ms(bundle: Path, device: torch.device, steps: int) -> float:
             return float(trainer.epoch_loss)  # waits for the device
 
         return float(np.median(timed(step, steps, warm_up=2)))
-
-
-def gpu_rows(results: dict[str, Result], step_ms: float | None) -> Iterator[list[str]]:
-    for preset, total_ms in (("paper", 3.0), ("fast", 1.5)):
-        result = results.get(preset)
-        yield row(f"H100, FP16 `total`, {preset}", total_ms, " ms", result["total"]["p50_ms"] if result else None)
-        yield row(f"H100, `query`, {preset}", 0.6, " ms", result["query"]["p50_ms"] if result else None)
-        spread = max(result[job]["p99_ms"] / result[job]["p50_ms"] for job in ("total", "query")) if result else None
-        yield row(f"H100, p99 over p50, {preset}", 1.5, "", spread)
-        yield row(f"H100, device memory, {preset}", 1, " GB", result["device_bytes"] / 1e9 if result else None)
-    yield row("H100, training step of 4 videos, paper", 40, " ms", step_ms)
 
 
 def cpu_rows(results: dict[str, Result], bundles: dict[str, Path], runs: int) -> Iterator[list[str]]:
@@ -153,19 +141,12 @@ def main() -> None:
         if not (folder / MANIFEST).is_file():
             export(Source.untrained(PRESETS[preset]), folder, ["fp16", "int8"], tensorrt=False)
     on_gpu, on_cpu = dict[str, Result](), dict[str, Result]()
-    if options.only != "cpu":
-        step_ms = None
-        if CudaDevice.present():
-            on_gpu = {
-                key: serve_bench(path, "cuda", options.runs, not options.no_compile) for key, path in bundles.items()
-            }
-            step_ms = training_step_ms(bundles["paper"], torch.device("cuda", 0), 30)
-            print(f"The rows for an H100 were measured on {on_gpu['paper']['device']}.\n")
-        print(table(HEADER, list(gpu_rows(on_gpu, step_ms))), end="\n\n")
+    if options.only != "cpu" and CudaDevice.present():
+        on_gpu = {key: serve_bench(path, "cuda", options.runs, not options.no_compile) for key, path in bundles.items()}
     if options.only != "gpu":
         on_cpu = {preset: serve_bench(folder, "cpu", options.runs) for preset, folder in bundles.items()}
         print(table(HEADER, list(cpu_rows(on_cpu, bundles, options.runs))))
-        print(f"\nA training step on this CPU: {training_step_ms(bundles['paper'], torch.device('cpu'), 3):.0f} ms.")
+        print(f"\nA training step on this CPU: {training_step_ms(bundles['paper'], 'cpu', 3):.0f} ms.")
     if options.plot:
         render.picture([*on_cpu.values(), *on_gpu.values()], options.plot)
 

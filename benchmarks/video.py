@@ -1,27 +1,18 @@
-"""Time `index` of video files, beside the released commit and a plain PyAV and open_clip loop.
+"""`index` of a video under one source tree, beside a plain PyAV and open_clip loop. Opening models is not timed."""
 
-    python benchmarks/video.py VIDEO_OR_FOLDER... --work DIR [--seconds 30]
-
-A single video is looped to `--seconds`. Opening the models is not timed. Run nothing else meanwhile.
-"""
-
-import argparse
 import math
-import os
-import shutil
-import subprocess
-import sys
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import av
 
-from tbsg_runtime.base.console import table
+from benchmarks.trees import Figures, Tree
 from tbsg_runtime.core.encoder import BUILT_IN
 from tbsg_runtime.io.video.frames import Frames
 
-ROOT, RELEASED = Path(__file__).parents[1], "2c6cae5"
+SECONDS = 40  # A shorter video is looped.
 # Both commits run this. The first folder only warms the model.
 INDEX = """
 import sys, time, tbsg
@@ -49,18 +40,10 @@ def looped(source: Path, target: Path, turns: int, most: int | None = None) -> P
     return target
 
 
-def index(folders: list[Path], **environment: str) -> list[Took]:
+def index(tree: Tree, folders: list[Path]) -> list[Took]:
     with TemporaryDirectory() as scratch:
-        command = [sys.executable, "-c", INDEX, f"{scratch}/library", *map(str, folders)]
-        lines = subprocess.check_output(command, cwd=scratch, env=os.environ | environment, text=True).splitlines()
+        lines = tree.python("-c", INDEX, f"{scratch}/library", *folders).splitlines()
     return [tuple(map(float, line.split())) for line in lines[1:]]
-
-
-def released(folders: list[Path], work: Path) -> list[Took]:
-    if not (source := work / "released").is_dir():
-        subprocess.run(["git", "archive", RELEASED, "-o", work / "released.tar"], cwd=ROOT, check=True)
-        shutil.unpack_archive(work / "released.tar", source)
-    return index(folders, PYTHONPATH=str(source), TBSG_CACHE=str(work / "released-cache"))
 
 
 def plain(folders: list[Path]) -> list[Took]:
@@ -82,28 +65,15 @@ def plain(folders: list[Path]) -> list[Took]:
     return took[1:]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("videos", nargs="+", type=Path)
-    parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--seconds", type=float, default=30)
-    options = parser.parse_args()
-    work, folders = options.work.resolve(), []
-    for path in options.videos:
-        if path.is_file():
-            turns = math.ceil(options.seconds / Frames(path).duration_s)
-            path = looped(path, work / "looped" / path.name / path.name, turns).parent
-        folders.append(path.resolve())
-    warm = looped(next(folders[0].iterdir()), work / "warm" / "warm.mp4", 1, most=10).parent
-    columns = index([warm, *folders]), released([warm, *folders], work), plain([warm, *folders])
-    rows = []
-    for folder, *took in zip(folders, *columns, strict=True):
-        video_s = sum(Frames(video).duration_s for video in folder.iterdir())
-        cells = [f"{1e3 * wall_s / video_s:.0f} ({cpu_s / wall_s:.2f})" for wall_s, cpu_s in took]
-        rows.append([folder.name, *cells, *(f"{each[0] / took[0][0]:.2f}" for each in took[1:])])
-    header = ["ms a second of video (cores busy)", "tbsg", "Released, with CLIP", "Plain loop"]
-    print(table([*header, "Times the released speed", "Times the loop's"], rows))
-
-
-if __name__ == "__main__":
-    main()
+def figures(tree: Tree, videos: Mapping[str, Path]) -> Figures:
+    copies = [
+        looped(path, tree.work / size / "one.mp4", math.ceil(SECONDS / Frames(path).duration_s))
+        for size, path in videos.items()
+    ]
+    folders = [each.parent for each in (looped(copies[0], tree.work / "warm/one.mp4", 1, most=10), *copies)]
+    found, ours = Figures(), index(tree, folders)
+    for size, copy, (wall_s, cpu_s) in zip(videos, copies, ours, strict=True):
+        found |= {f"index {size}": 1e3 * wall_s / Frames(copy).duration_s, f"cores {size}": cpu_s / wall_s}
+    if tree.is_current:
+        found |= {f"plain {size}": x[0] / y[0] for size, x, y in zip(videos, ours, plain(folders), strict=True)}
+    return found

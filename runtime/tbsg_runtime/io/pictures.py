@@ -15,7 +15,25 @@ from tbsg_runtime.base.limits import MAX_PICTURE_BYTES, MAX_PICTURE_PIXELS, chec
 Picture = Path | str | bytes | Image.Image | np.ndarray
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "JPEG2000", "PPM")  # Others would start Ghostscript.
 SUFFIXES = frozenset(
-    f".{name}" for name in ["jpg", "jpeg", "jpe", "jfif", "png", "webp", "avif", "gif", "bmp", "tif", "tiff", "jp2", "ppm", "pgm", "heic", "heif"]
+    f".{name}"
+    for name in [
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "png",
+        "webp",
+        "avif",
+        "gif",
+        "bmp",
+        "tif",
+        "tiff",
+        "jp2",
+        "ppm",
+        "pgm",
+        "heic",
+        "heif",
+    ]
 )
 SHORTEST_SIDE = 1024  # A picture is made smaller, but not past this: no encoder that is built in sees half as much.
 NAMED = "JPEG, PNG, WebP, AVIF, GIF, BMP or TIFF"
