@@ -100,7 +100,7 @@ def test_a_box_that_repeats_a_better_one_of_its_class_is_left_out():
     embeddings = np.array([[1, 0, 0], [0, 0.9, 0], [0, 0, 0.8], [0.7, 0, 0], [0, 0, 0]])
     boxes = np.array([[0, 0, 0.5, 0.5]] * 3 + [[0.6, 0.6, 1.2, 0.9]] * 2)
     outputs = {"boxes": boxes, "embeddings": np.c_[embeddings, [[-0.5, 10 / 32]] * 5]}
-    found = best_boxes(outputs, Names(["cup/glass", "cup/glass", "dog"], np.eye(3)))
+    found = best_boxes(outputs, Names(np.array(["cup/glass", "cup/glass", "dog"]), np.eye(3)))
     assert [(x.label, x.box[2]) for x in found] == [("cup/glass", 0.5), ("dog", 0.5), ("cup/glass", 1)]
     assert [x.score for x in found] == pytest.approx(1 / (1 + np.exp([-5, -3, -2])))
 

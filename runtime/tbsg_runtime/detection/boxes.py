@@ -11,6 +11,7 @@ class Detection:
     score: float
     box: np.ndarray
     visual: np.ndarray
+    rival: float = 0.0  # the score of the next best class for this box
 
 
 def size(box: np.ndarray) -> np.ndarray:

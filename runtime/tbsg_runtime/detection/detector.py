@@ -23,7 +23,7 @@ SAME_BOX_IOU = 0.4
 class Names(NamedTuple):
     """A word list, with a row for each name of each class."""
 
-    labels: list[str]
+    labels: np.ndarray
     embeddings: np.ndarray
 
 
@@ -34,16 +34,21 @@ def logits(visual: np.ndarray, embeddings: np.ndarray) -> np.ndarray:
     return (cosines + visual[:, -2:-1]) * (SCALE_UNIT * visual[:, -1:])
 
 
+def _chance(logit: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logit / 2)) / 2
+
+
 def best_boxes(outputs: Mapping[str, np.ndarray], names: Names, feature: str = "embeddings") -> list[Detection]:
     """One picture's detections, best first. A box that mostly repeats a better one of its class is left out."""
     matches = logits(outputs["embeddings"], names.embeddings)
-    scores, found = (1 + np.tanh(matches.max(1) / 2)) / 2, list[Detection]()
+    scores, found = _chance(matches.max(1)), list[Detection]()
     for at in np.argsort(-scores, kind="stable"):
         if not scores[at] >= LEAST_SCORE or len(found) == MOST_PER_FRAME:
             break
-        label, box = names.labels[matches[at].argmax()], outputs["boxes"][at].clip(0, 1)
+        label, box = str(names.labels[matches[at].argmax()]), outputs["boxes"][at].clip(0, 1)
         if not any(each.label == label and iou(each.box, box) > SAME_BOX_IOU for each in found):
-            found.append(Detection(label, float(scores[at]), box, outputs[feature][at].astype(np.float16)))
+            rival = float(_chance(matches[at, names.labels != label]).max(initial=0))
+            found.append(Detection(label, float(scores[at]), box, outputs[feature][at].astype(np.float16), rival))
     return found
 
 
@@ -69,4 +74,4 @@ class Detector:
                 self._tokeniser(phrase)
             except LongQueryError:
                 raise TbsgError(f"'{word}' is too long for the detector. Name things in a few words.") from None
-        return Names([word for word, _ in pairs], self.embed([phrase for _, phrase in pairs]))
+        return Names(np.array([word for word, _ in pairs]), self.embed([phrase for _, phrase in pairs]))

@@ -12,11 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tbsg_runtime.detection.boxes import Detection, area, centre, gaps, iou, shared_area, size
+from tbsg_runtime.detection.settings import STILL_THINGS
 
 PREDICATES = ("approaching", "leaving", "moving with", "beside", "on")
-SURE = 0.2  # the score that a track needs around a frame, to be in a relation there
+SEEN = 0.2  # the score that a track needs around a frame, to be in a relation there
+SURE = 0.16  # by how much that must lead the next best class's. A seat or surface is borne out by what is on it.
 SPAN_S = 1.0  # Movement is measured over this long before and after a frame.
-LEAST_MOVE = 0.4  # of a thing's own size, in that time
+LEAST_MOVE = 0.5  # of a thing's own size, in that time. What goes under half as far is still.
+LEAST_AREA = 0.003  # of the picture. Smaller things are too easily taken for each other to be followed.
 NEAR = 1.5  # the most room between two things that move towards, from or with each other
 
 # What boxes cannot show is taken from a name's last word. Any other thing can move, and can stand on a surface.
@@ -25,10 +28,7 @@ SEATS = {"chair", "sofa", "couch", "bed", "bench", "stool"}
 MOUNTS = {"horse", "bicycle", "bike", "motorcycle", "scooter", "skateboard"}
 WORN = {"hat", "shoe", "clothes", "shirt", "jacket", "helmet", "glasses"}
 SCENERY = {"building", "tree", "fence", "window", "door", "doorway", "floor", "road", "wall"}
-FIXED = (
-    SCENERY | SEATS | {"table", "desk", "counter", "shelf", "cabinet", "closet", "mirror", "picture", "lamp", "light"}
-)
-FIXED |= {"refrigerator", "stove", "sink", "toilet", "clock", "television", "sign", "flag", "plant", "flower", "piano"}
+STILL = SURFACES | SEATS | SCENERY | {name.split()[-1] for word in STILL_THINGS for name in word.split("/")}
 
 
 class Relation(NamedTuple):
@@ -45,6 +45,7 @@ class _Thing(NamedTuple):
     track: int
     label: str
     score: float
+    is_sure: bool
     boxes: np.ndarray  # [3, 4]: before, now and after
     moves: np.ndarray  # [2, 2]: up to now and from now, against the background. NaN if that cannot be told.
 
@@ -57,9 +58,16 @@ class _Thing(NamedTuple):
 
     @property
     def pace(self) -> float:
-        """How far it goes, in its own sizes. A step that is taken back is only a box that wavers."""
+        """How far it goes, in its own sizes."""
+        return float(np.linalg.norm(self.moves.sum(0) / size(self.box)))
+
+    @property
+    def travels(self) -> bool:
+        """Both steps must go the same way. One that is taken back, or a lone jump, is only a box that wavers."""
         steps = self.moves / size(self.box)
-        return 0.0 if self.is_a(FIXED) or steps[0] @ steps[1] <= 0 else float(np.linalg.norm(steps.sum(0)))
+        return bool(
+            self.pace >= LEAST_MOVE and (steps @ steps.sum(0)).min() > 0.2 * self.pace**2 and not self.is_a(STILL)
+        )
 
 
 def relations(tracks: Sequence[dict[int, Detection]], shifts: np.ndarray, fps: float) -> Iterator[Relation]:
@@ -85,10 +93,12 @@ def _around(index: int, track: dict[int, Detection], frame: int, reach: int, shi
     if not (len(shifts) and all(at in track for at in frames)):
         return None
     boxes, scores = np.array([track[at].box for at in frames]), [track[at].score for at in frames]
-    if min(scores[1], float(np.mean(scores))) < SURE or not area(boxes).all():
+    score, rival = float(np.mean(scores)), float(np.mean([track[at].rival for at in frames]))
+    if min(scores[1], score) < SEEN or not area(boxes).all():
         return None
     picture = [shifts[frames[0] : frame].sum(0), shifts[frame : frames[2]].sum(0)]
-    return _Thing(index, track[frame].label, float(np.mean(scores)), boxes, np.diff(centre(boxes), axis=0) - picture)
+    moves = np.diff(centre(boxes), axis=0) - picture
+    return _Thing(index, track[frame].label, score, score - rival >= SURE, boxes, moves)
 
 
 def _distinct(things: list[_Thing]) -> list[_Thing]:
@@ -107,16 +117,16 @@ def _room(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _predicate(subject: _Thing, target: _Thing) -> str | None:
-    if subject.is_a(SCENERY):
+    if subject.is_a(SCENERY) or not subject.is_sure or not (target.is_sure or target.is_a(SURFACES | SEATS)):
         return None
     if _is_on(subject, target):
         return "on"
-    if _is_on(target, subject) or target.is_a(SCENERY - {"door", "doorway"}):
+    if not target.is_sure or _is_on(target, subject) or target.is_a(SCENERY - {"door", "doorway"}):
         return None
-    if subject.pace >= LEAST_MOVE:
+    if subject.travels:
         return _movement(subject, target)
-    is_first = (subject.is_a(FIXED), area(subject.box)) < (target.is_a(FIXED), area(target.box))  # It is said once.
-    return "beside" if is_first and target.pace < LEAST_MOVE and _is_beside(subject.boxes, target.boxes) else None
+    is_first = (subject.is_a(STILL), area(subject.box)) < (target.is_a(STILL), area(target.box))  # It is said once.
+    return "beside" if is_first and not target.travels and _is_beside(subject, target) else None
 
 
 def _movement(subject: _Thing, target: _Thing) -> str | None:
@@ -124,11 +134,12 @@ def _movement(subject: _Thing, target: _Thing) -> str | None:
     apart = (centre(target.boxes) - centre(subject.boxes)) / unit
     distances, room = np.linalg.norm(apart, axis=1), _room(subject.boxes, target.boxes)
     own, other = (each.moves.sum(0) / unit[1] for each in (subject, target))
-    if room.min() > NEAR:
+    is_near = (room < NEAR) & _is_level(subject, target)
+    if not is_near.any() or min(area(subject.box), area(target.box)) < LEAST_AREA:
         return None
-    if target.pace >= LEAST_MOVE and np.linalg.norm(own - other) < 0.4 * np.linalg.norm(own):
+    if target.travels and np.linalg.norm(own - other) < 0.4 * np.linalg.norm(own):
         return "moving with" if area(subject.box) < area(target.box) else None
-    if not np.linalg.norm(other) < 0.5 * np.linalg.norm(own):
+    if not (target.pace < LEAST_MOVE / 2 and np.linalg.norm(other) < 0.3 * np.linalg.norm(own)):
         return None
     towards = own @ apart[1] / (np.linalg.norm(own) * distances[1] + 1e-9)
     if (np.diff(distances) < -0.1).all() and towards > 0.7 and room[0] > 0:
@@ -136,13 +147,16 @@ def _movement(subject: _Thing, target: _Thing) -> str | None:
     return "leaving" if (np.diff(distances) > 0.1).all() and towards < -0.7 and room[2] > 0 else None
 
 
-def _is_beside(first: np.ndarray, second: np.ndarray) -> bool:
-    """Side by side, with their feet at about one level and so at about one depth, in all of the frames."""
-    sizes = np.array([size(first), size(second)])
-    (narrower, shorter), (_, taller) = sizes.min(0).T, sizes.max(0).T
-    across, down = gaps(first, second).T
-    is_level = (abs(first[:, 3] - second[:, 3]) < 0.25 * taller) & (-down > 0.6 * shorter) & (shorter > 0.3 * taller)
-    return bool((is_level & (-0.4 * narrower < across) & (across < 0.7 * narrower)).all())
+def _is_level(first: _Thing, second: _Thing) -> np.ndarray:
+    """In each frame, whether they are at about one depth: their feet are level, and two of a kind are of a size."""
+    shorter, taller = np.sort([size(first.boxes)[:, 1], size(second.boxes)[:, 1]], axis=0)
+    least_share = 0.6 if first.label == second.label else 0.35
+    return (abs(first.boxes[:, 3] - second.boxes[:, 3]) < 0.25 * taller) & (shorter > least_share * taller)
+
+
+def _is_beside(first: _Thing, second: _Thing) -> bool:
+    across, down = (gaps(first.boxes, second.boxes) / np.minimum(size(first.boxes), size(second.boxes))).T
+    return bool((_is_level(first, second) & (down < -0.6) & (across > -0.4) & (across < 0.7)).all())
 
 
 def _is_on(subject: _Thing, target: _Thing) -> bool:

@@ -9,15 +9,17 @@ from tbsg_runtime.core.spec import GraphSpec
 from tbsg_runtime.io.storage import Frozen
 
 SOURCE = "detector"
-EVERYDAY = (
+MOVERS = (
     *("person", "dog", "cat", "bird", "horse", "cow", "sheep", "fish", "monkey", "bear", "elephant", "mouse/rat"),
-    *("car", "truck", "bus", "motorcycle", "bicycle", "train", "boat", "airplane", "stroller", "traffic light"),
+    *("car", "truck", "bus", "motorcycle", "bicycle", "train", "boat", "airplane", "stroller", "robot", "ball"),
+)
+STILL_THINGS = (
     *("tree", "plant", "flower", "building", "fence", "bench", "sign", "flag", "umbrella", "tent"),
     *("chair", "sofa/couch", "bed", "table/desk", "shelf", "cabinet", "door", "window", "mirror", "lamp", "picture"),
     *("pillow", "blanket", "towel", "refrigerator", "stove", "sink", "toilet", "clock", "broom", "box", "basket"),
     *("television/monitor", "laptop", "keyboard", "phone", "camera", "microphone", "book", "bag", "suitcase"),
     *("cup/glass", "bottle", "bowl", "plate", "pan/pot", "knife", "spoon", "food", "fruit", "vegetable", "cake"),
-    *("ball", "racket", "skateboard", "guitar", "drum", "piano", "toy", "robot", "hat", "shoe"),
+    *("racket", "skateboard", "guitar", "drum", "piano", "hat", "shoe", "traffic light"),
 )
 
 
@@ -40,4 +42,4 @@ class DetectorSettings(Frozen):
             return cls.model_validate_json(graphs.settings)
 
 
-DEFAULT = DetectorSettings(words=EVERYDAY, version=2)
+DEFAULT = DetectorSettings(words=MOVERS + STILL_THINGS, version=2)

@@ -11,7 +11,9 @@ from tbsg_runtime.scene.graph import SceneGraph
 MOST_TRIPLETS = 8
 
 
-def boxed_triplets(graph: SceneGraph, start_s: float, end_s: float) -> list[dict[str, Any]]:
+def boxed_triplets(
+    graph: SceneGraph, start_s: float, end_s: float, most: int | None = MOST_TRIPLETS
+) -> list[dict[str, Any]]:
     """The triplets seen between two times, longest-lasting first, as JSON.
 
     Each has its unbroken `spans`, and `boxes` for every frame, as fractions of the picture, if the graph has any.
@@ -46,5 +48,5 @@ def boxed_triplets(graph: SceneGraph, start_s: float, end_s: float) -> list[dict
             "spans": spans(seen[names]),
             "boxes": [] if graph.object_box is None else list(map(boxes, found[names])),
         }
-        for names in sorted(seen, key=lambda names: -len(seen[names]))[:MOST_TRIPLETS]
+        for names in sorted(seen, key=lambda names: -len(seen[names]))[:most]
     ]
