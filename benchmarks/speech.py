@@ -102,13 +102,22 @@ def footage(data: Data, work: Path) -> Rows:
     for videos, name in (("clips", "edited"), ("unedited", "unedited")):
         folder = Path(shutil.copytree(data.features("siglip2", videos), work / "footage" / videos))
         with Library(work / f"footage/{videos}-library", "zero-shot", create=True) as library:
-            for script, sentences in {"no speech": [], **scripts(data)}.items():
+            library.index(folder)
+            figures, entries = [dict(_visual(library, data, name))], library.catalogue().entries.values()
+            for sentences in scripts(data).values():
                 endless = cycle(sentences)
-                for entry in library.catalogue().entries.values():
+                for entry in entries:
                     write_subtitles(Path(entry.video).with_suffix(".srt"), endless, entry.footage.duration_s)
                 library.index(folder)
-                for what, right in _visual(library, data, name):
-                    yield f"{what}, with {script}", f"{100 * np.mean(right):.1f}"
+                figures.append(dict(_visual(library, data, name)))
+            for what in figures[0]:
+                yield (
+                    f"{what}: silent; {'; '.join(scripts(data))}",
+                    "; ".join(f"{np.mean(x[what]):.1%}" for x in figures),
+                )
+            if videos == "clips":
+                said = [library.search(" ".join(each.split()[-6:]))[0].matched != "picture" for each in sentences[:100]]
+                yield "Six spoken words with no quotes, whose first hit is speech", f"{np.mean(said):.0%}"
 
 
 def _visual(library: Library, data: Data, name: str) -> Iterator[tuple[str, list[bool]]]:
@@ -117,7 +126,7 @@ def _visual(library: Library, data: Data, name: str) -> Iterator[tuple[str, list
         right = []
         for query in queries:
             video = paths[Path(query.video).stem]
-            (hit,) = library.search(query.text, 1, video=video if is_told else None)
+            hit = library.search(query.text, video=video if is_told else None)[0]
             right.append(hit.video == video and any(iou(*np.array([*hit[1:3], *x])) >= 0.5 for x in query.spans))
         yield f"{name}.csv, R@1 at IoU 0.5 {where}", right
     if name == "edited":

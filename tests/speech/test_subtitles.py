@@ -116,6 +116,19 @@ def test_a_bad_file_costs_only_its_own_words(features, data, caplog):
     assert "a.de.srt cannot be read as subtitles" in caplog.text
 
 
+@pytest.mark.parametrize("head", ["", "WEBVTT\n\n"])
+def test_a_slip_costs_only_its_own_cue(features, head, caplog):
+    cues = [
+        "0:0:1,5 -> 0:0:2\none",
+        "00:0x.000 --> 00:04.000\nlost",
+        "00:05.000-->00:06.000\n42 is it\n00:07 --> 00:08\nlast",
+    ]
+    features.with_suffix(".srt").write_text(head + "\n\n".join(cues))
+    (words,) = Transcript(features).tracks
+    assert (written(words), words[0].start, words[-1].end) == ("one 42 is it last", 1.5, 8)
+    assert "00:0x.000" in caplog.text
+
+
 @given(st.sampled_from([SRT, VTT, ASS]), st.integers(0, 400), st.integers(0, 9), st.binary(max_size=6))
 def test_a_damaged_file_gives_words_inside_the_video(tmp_path_factory, text, at, cut, noise):
     path = tmp_path_factory.getbasetemp() / "damaged.srt"

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -124,6 +125,15 @@ def test_a_folder_is_converted_once_and_runs(tiny, monkeypatch):
     assert [word.text for word in words] == [" Où", " est-il?", " 今", "天", " ok"]
     times_s = [word.start for word in words]
     assert times_s == sorted(times_s) and all(0 <= word.start <= word.end <= 2 for word in words)
+
+
+@pytest.mark.parametrize(("repeats", "is_kept"), [(12, True), (45, False)])
+def test_a_refrain_is_kept_and_an_endless_loop_is_not(tiny, repeats, is_kept):
+    model = Whisper(str(tiny), 1)
+    tokens = model._tokeniser.encode(" oh no" * repeats).ids[:224]
+    result = SimpleNamespace(sequences_ids=[tokens], scores=[-0.1], no_speech_prob=0)
+    model._model = SimpleNamespace(generate=lambda *_, **__: [result])
+    assert model._tokens(None, [], 30) == tokens * is_kept
 
 
 def test_a_model_that_cannot_be_had_is_named(tiny, tmp_path):

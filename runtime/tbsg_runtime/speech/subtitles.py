@@ -1,4 +1,4 @@
-"""A video's subtitles, inside it or beside it, as words on the picture's clock. FFmpeg reads every format."""
+"""A video's subtitles, inside it or beside it, as words on the picture's clock."""
 
 import html
 import io
@@ -29,15 +29,18 @@ ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp874 cp932 cp949
 CODE_PAGES = [f"cp{number}" for number in range(1250, 1258)]
 
 _LABEL = re.compile(r"[^\W\d_]+(?:[-_ ]\(?\w+\)?)*")  # en, pt-BR, English (SDH), forced
-_WEBVTT = re.compile(r"\AWEBVTT|^\d+:\d+\.\d+ -->", re.MULTILINE)
-_MARKUP = re.compile(r"\{[^{}]*\\p[1-9][^{}]*\}[^{]*|\{\\[^{}]*\}|</?[a-zA-Z][^<>]*>|<[\d:.]+>")
+_STAMP = r"((?:\d{1,4}:)?\d{1,4}:\d\d?)(?:[.,:](\d+))?"
+_TIMING = re.compile(r"^([ \t]*-?\d+:[^>\n]{1,40}->.*)$", re.MULTILINE)
+_TIMES = re.compile(rf"\s*{_STAMP}\s*-+>\s*{_STAMP}(?!\S)")
+_NUMBER = re.compile(r"\n\d+ *\n\n?\Z")
+_MARKUP = re.compile(r"\{[^{}]{0,999}\\p[1-9][^{}]*\}[^{]*|\{\\[^{}]*\}|<rt>[^<]*|</?[a-zA-Z][^<>]*>|<[\d:.]+>")
 _UNPRINTED = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 
 
 class Cue(NamedTuple):
     start: float
     end: float
-    text: str  # with the markup of ASS
+    text: str  # with its markup
 
 
 class Beside:
@@ -107,17 +110,36 @@ def _of_file(path: Path) -> list[Cue]:
     guesses = chardet.detect_all(data, True, max_bytes=len(data) + 1, include_encodings=ENCODINGS.split() + CODE_PAGES)
     best = max(guesses, key=lambda each: each["confidence"] * ITS_ODDS ** (each["encoding"] == USUAL_ENCODING))
     text = "\n".join(_UNPRINTED.sub("", data.decode(best["encoding"] or "utf-8", "replace")).strip().splitlines())
-    if not text:
-        return []
-    # By what it holds and not by its name. SubRip's reader also takes cues with no numbers, and points for commas.
-    format = "webvtt" if _WEBVTT.search(text) else "ass" if "\n[Events]" in text else "srt"
-    with parsing():
-        container = av.open(io.BytesIO(f"{text}\n".encode()), "r", format)
-    with container:
-        (cues,) = _cues(container, lambda stamp_s, _: stamp_s)
-    if not cues and (format == "srt" or "-->" in text):
-        raise FileFault("it has no cue with a start, an end and some text")
+    if "\n[Events]" in text:
+        with parsing():
+            container = av.open(io.BytesIO(f"{text}\n".encode()), "r", "ass")
+        with container:
+            return _cues(container, lambda stamp_s, _: stamp_s)[0]
+    return _typed_cues(path, text)
+
+
+def _typed_cues(path: Path, text: str) -> list[Cue]:
+    """SubRip or WebVTT. People edit them by hand, and FFmpeg would silently stop at the first slip."""
+    head, *parts = _TIMING.split(text)
+    is_webvtt, cues, unread = head.startswith("WEBVTT") or path.suffix.lower() == ".vtt", [], []
+    for timing, body in zip(parts[::2], parts[1::2], strict=True):
+        if not (times := _TIMES.match(timing)):
+            unread.append(timing.strip())
+            continue
+        # After a cue's text come the next one's number, and in WebVTT its name and any notes.
+        said = body.partition("\n\n")[0] if is_webvtt else _NUMBER.sub("", body)
+        cues.append(Cue(_seconds(*times.groups()[:2]), _seconds(*times.groups()[2:]), said))
+    if not cues and text and ("->" in text or not head.startswith("WEBVTT")):
+        raise FileFault("it has no cue with a start and an end, such as 00:01:02,500 --> 00:01:04,000")
+    if unread:
+        log.warning("%s: cues whose times cannot be read are left out (%d, first %.60r).", path, len(unread), unread[0])
     return cues
+
+
+def _seconds(clock: str, fraction: str | None) -> float:
+    return sum(int(part) * 60**place for place, part in enumerate(reversed(clock.split(":")))) + float(
+        f"0.{fraction or 0}"
+    )
 
 
 def _texts(container: "av.container.InputContainer") -> list[Any]:

@@ -105,7 +105,9 @@ def _hear(window: list[Slice], whisper: Whisper, languages: Counter[str]) -> tup
         span = span[voiced[span]] if voiced[span].any() else span
         runs = np.split(span, np.flatnonzero(np.diff(places[span]) > MARGIN / 2) + 1)
         span = max(reversed(runs), key=lambda run: min(len(run), LEAST_VOICED))
-        words.append(Word(text, float(places[span[0]] * SLICE_S), float((places[last := span[-1]] + 1) * SLICE_S)))
+        words.append(
+            Word(text, int(places[span[0]]) * SAMPLES / RATE, int(places[last := span[-1]] + 1) * SAMPLES / RATE)
+        )
     stopped_early = last > UNHEARD and voiced[last:].sum() > UNHEARD
     return list(_with_their_sentences(words)), int(last) + 1 if stopped_early else len(window)
 

@@ -19,8 +19,8 @@ from tbsg_runtime.speech.words import Word, split
 DEFAULT = "openai/whisper-base"
 RATE, WINDOW_S = 16_000, 30
 FFT, HOP, TOKEN_S = 400, 160, 0.02
-BEAMS = 5
-MOST_REPETITION = 2.4  # how far its text can be compressed before it counts as stuck in a loop
+BEAMS, MOST_TOKENS = 5, 224
+MOST_REPETITION = 2.4  # Text that never ends, and compresses further than this, is a loop.
 DOUBTFUL, NONSENSE = -0.7, -1.1  # mean log-probabilities of a token
 SURE_LANGUAGE = 0.8
 Speech = bool | str | Path | None  # what callers ask for: whether to transcribe, or with which model
@@ -88,18 +88,20 @@ class Whisper:
 
     def _tokens(self, encoded: Any, prompt: list[int], length_s: float) -> list[int]:
         """None that it doubts. Its own timestamps keep it from skipping ahead, but are too coarse to use."""
+        most = min(MOST_TOKENS, round(32 + 16 * length_s))
         for no_repeats in (0, 4):
             (result,) = self._model.generate(
                 encoded,
                 [prompt],
                 beam_size=BEAMS,
-                max_length=min(448, 2 * round(32 + 16 * length_s)),
+                max_length=2 * most,  # Half is kept for a prompt.
                 no_repeat_ngram_size=no_repeats,
                 return_scores=True,
                 return_no_speech_prob=True,
             )
             tokens = [each for each in result.sequences_ids[0] if each < self._id("<|endoftext|>")]
-            if len(text := self._tokeniser.decode(tokens).encode()) <= MOST_REPETITION * len(zlib.compress(text)):
+            text, has_ended = self._tokeniser.decode(tokens).encode(), len(result.sequences_ids[0]) < 0.9 * most
+            if has_ended or len(text) <= MOST_REPETITION * len(zlib.compress(text)):
                 return tokens if result.scores[0] > (DOUBTFUL if result.no_speech_prob > 0.5 else NONSENSE) else []
         return []
 
