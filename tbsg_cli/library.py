@@ -3,11 +3,12 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from tbsg_cli.looking import Image, Watch, Watched, picture_meant, print_until_stopped
 from tbsg_cli.options import (
     AsJson,
     Backbone,
@@ -38,6 +39,7 @@ def index(
     durations: Durations = None,
     forget: Annotated[bool, Option("--forget", help="Take FOLDER's videos out of the library instead.")] = False,
     purge: Annotated[bool, Option("--purge", help="Also delete what is kept of videos that have left.")] = False,
+    watch: Watch = False,
     step: VideoStep = None,
     speech: Transcribe = None,
     speech_model: SpeechModel = None,
@@ -52,23 +54,18 @@ def index(
 
     if not (forget or folder.is_dir()):
         raise TbsgError(f"{folder} is not a folder.")
+    if watch and (forget or purge):
+        raise TbsgError("--watch never deletes what is kept of a video, so it does not go with --forget or --purge.")
     durations_s = read_durations(durations) if durations else {}
     features, asked = walk(folder, quiet=True), speech_asked(speech, speech_model)
     with Library(
         library, bundle, backend, precision, create=not forget, backbone=backbone, step_s=step, features=features
     ) as opened:
-        if forget:
-            outcome = opened.forget(folder)
-        else:
-            outcome = opened.index(
-                folder,
-                streams=stream or (),
-                graphs=graphs,
-                videos=videos,
-                durations_s=durations_s,
-                purge=purge,
-                speech=asked,
-            )
+        given: dict[str, Any] = {"graphs": graphs, "videos": videos, "durations_s": durations_s, "speech": asked}
+        if watch:
+            print_until_stopped(opened.watch(folder, streams=stream or (), **given))
+            return
+        outcome = opened.forget(folder) if forget else opened.index(folder, streams=stream or (), purge=purge, **given)
     print(outcome)
     raise typer.Exit(int(bool(outcome.faults)))
 
@@ -88,7 +85,8 @@ def switch(
 
 def search(
     library: Annotated[str, Argument(metavar="LIBRARY")],
-    sentence: Annotated[str, Argument(metavar="SENTENCE")],
+    sentence: Annotated[str | None, Argument(metavar="[SENTENCE]")] = None,
+    image: Image = None,
     top_k: Annotated[int, Option(min=1, max=MAX_TOP_K, help="The most moments.")] = 10,
     min_score: MinScore = defaults.MIN_SCORE,
     shortlist: Annotated[
@@ -107,13 +105,18 @@ def search(
 ) -> None:
     """Find the moments in a whole library that a sentence describes. A "phrase in quotes" finds those words."""
     from tbsg import Library
+    from tbsg_runtime.io.pictures import read_picture
     from tbsg_runtime.results.occurrences import note_no_match, render
     from tbsg_runtime.results.takeaway import Takeaway
     from tbsg_runtime.speech.matching import Asked, note_unsaid
 
     (takeaway := Takeaway(clips, export, pad)).check()
+    image = picture_meant(sentence, image)
+    sentence, picture = (image.name, read_picture(image)) if image else (sentence or "", None)
     with Library(library, bundle, backend, precision, backbone=backbone) as opened:
-        hits = opened.search(sentence, top_k, min_score, shortlist, folder=folder, video=video)
+        hits = opened.search(
+            None if image else sentence, top_k, min_score, shortlist, image=picture, folder=folder, video=video
+        )
         has_words = opened.catalogue().has_words
     found = [hit.as_json(sentence) for hit in hits]
     if not found and Asked.of(sentence).only_speech:
@@ -188,6 +191,7 @@ def serve(
     uploads: Annotated[Path | None, Option(metavar="DIR", help="[default: in the library's folder]")] = None,
     read_only: Annotated[bool, Option("--read-only", help="Take no uploads, marks or training.")] = False,
     create: Annotated[bool, Option("--create", help="Start an empty library if there is none.")] = False,
+    watch: Watched = None,
     bundle: MovedBundle = None,
     backbone: Backbone = None,
     backend: Backend = "auto",
@@ -205,7 +209,9 @@ def serve(
         from tbsg_runtime.server.settings import Settings
 
     token = os.environ.get("TBSG_TOKEN") if token is None else token  # Typer takes an empty variable for none.
-    settings = Settings(host, port, token, max_upload_mb << 20, queue, uploads, read_only, read_annotations)
+    settings = Settings(
+        host, port, token, max_upload_mb << 20, queue, uploads, read_only, read_annotations, watch or ()
+    )
     with listen(settings) as listener:
         if is_built_in(target) or Path(target, MANIFEST).is_file():
             serve(Retriever(target, backend, precision, backbone=backbone), listener, settings)

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,11 +29,14 @@ from tbsg_runtime.speech.subtitles import Beside
 STATES = ("added", "changed", "removed", "unchanged", "failed")
 RENAMED, TRANSCRIBED = "renamed", "transcribed"
 
+IsReady = Callable[[Sequence[Path]], bool]  # Of one video's files. If they are not, its entry is left as it is.
+
 
 @dataclass
 class Outcome:
     counts: Counter[str] = field(default_factory=Counter)  # of videos, by `STATES`, `RENAMED` and `TRANSCRIBED`
     faults: list[str] = field(default_factory=list)
+    failed: list[Sequence[Path]] = field(default_factory=list)  # the files of each video that did
 
     def __str__(self) -> str:
         states = [*STATES, *(each for each in (RENAMED, TRANSCRIBED) if each in self.counts)]
@@ -41,9 +44,11 @@ class Outcome:
 
 
 class Indexer:
-    def __init__(self, store: Store, retriever: Retriever, read: Reader, step_s: float | None = None) -> None:
+    def __init__(
+        self, store: Store, retriever: Retriever, read: Reader, step_s: float | None, is_ready: IsReady | None
+    ) -> None:
         """With `step_s`, a video that was read at another step is read again."""
-        self._step_s = step_s
+        self._step_s, self._is_ready = step_s, is_ready or (lambda _: True)
         self.store, self.retriever, self._read, self.outcome = store, retriever, read, Outcome()
         self.known, self._encoded = read(lambda catalogue: (dict(catalogue.known), set(catalogue.encoded)))
         self.checksums = Checksums(self.known.values())
@@ -80,7 +85,7 @@ class Indexer:
             self._commit()
             self._update_videos([(id, by_id[id]) for id in sizes], list(sizes.values()))
             for entry in gone:
-                if entry.id in self.known and _is_under(entry.source, folder):
+                if entry.id in self.known and _is_under(entry.source, folder) and self._is_ready([Path(entry.source)]):
                     self._take_out(entry, keep=not purge)
             if transcriber:
                 self._transcribe(transcriber)
@@ -107,6 +112,8 @@ class Indexer:
 
     def _read_video(self, source: Source) -> Source:
         """On another thread. The source comes back with its fault, if it has one."""
+        if not self._is_ready(self._files(source)):
+            return source
         try:
             with self._reading.setdefault(content := self._content(source), threading.Lock()):
                 if content not in self._ready and not self._with_rows(content):
@@ -114,6 +121,9 @@ class Indexer:
         except (TbsgError, OSError) as error:
             return replace(source, fault=TbsgError(explain(error)))
         return source
+
+    def _files(self, source: Source) -> list[Path]:
+        return [source.video, *source.files, *filter(None, [source.graph]), *self._beside(source.video)]
 
     def forget(self, entries: Iterable[Entry]) -> Outcome:
         for entry in entries:
@@ -161,6 +171,8 @@ class Indexer:
         self._put(entry.id, entry._replace(present=False) if keep else None)
 
     def _update(self, id: str, source: Source, is_wrong: bool = False) -> None:
+        if not self._is_ready(files := self._files(source)):
+            return
         earlier = self.known.get(id)
         try:
             entry = self._entry(id, source, earlier)
@@ -174,6 +186,7 @@ class Indexer:
                 return
             self._fail(error)
             self.outcome.counts["failed"] += 1
+            self.outcome.failed.append(files)
             if earlier and (is_wrong or self._is_outdated(earlier)):
                 self._take_out(earlier, keep=True)
             return

@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from tbsg_runtime.backends.base import Precision
 from tbsg_runtime.backends.selection import BackendName
@@ -16,6 +16,7 @@ from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.pipeline import EncodedVideo, Stopwatch, check_request
 from tbsg_runtime.io.features import FeatureFile
 from tbsg_runtime.io.folders import walk
+from tbsg_runtime.io.pictures import Picture, read_picture
 from tbsg_runtime.library.catalogue import Catalogue, Reader
 from tbsg_runtime.library.places import chosen
 from tbsg_runtime.library.records import Entry, model_identity
@@ -27,7 +28,8 @@ from tbsg_runtime.speech.matching import Asked, ranked
 from tbsg_runtime.speech.whisper import Speech, model_named
 
 if TYPE_CHECKING:
-    from tbsg_runtime.library.indexer import Indexer, Outcome
+    from tbsg_runtime.library.indexer import Indexer, IsReady, Outcome
+    from tbsg_runtime.library.lookalikes import Look
     from tbsg_runtime.library.store import Store
     from tbsg_runtime.library.wording import Transcriber
 
@@ -138,21 +140,53 @@ class Library:
 
     def search(
         self,
-        query: str,
+        query: str | None = None,
         top_k: int = 10,
         min_score: float = 0.0,
         shortlist: int | None = None,
         *,
+        image: Picture | None = None,
         folder: Path | str | None = None,
         video: Path | str | None = None,
     ) -> list[Hit]:
         """The moments that best match a sentence, best first. A longer `shortlist` is slower and misses less.
 
         It searches the picture and what is said. A phrase in quotes finds those words.
+        In place of a sentence, `image` is a picture's path or bytes, a PIL image or an array.
         `folder` or `video` keeps to that part of the library. Any end of its path will do.
         """
-        among = chosen(self.catalogue(), folder, video) if folder or video else None
-        return self.answer([Request(query, top_k, min_score, shortlist, among=among)])[0]
+        if (query is None) == (image is None):
+            raise TbsgError("Search with a sentence or a picture, and not both.")
+        request = Request(query or "", top_k, min_score, shortlist, self._among(folder, video))
+        if image is None:
+            return self.answer([request])[0]
+        from tbsg_runtime.library.lookalikes import Look
+
+        return self._like(Look.of_picture(self.retriever, read_picture(image)), request)
+
+    def similar(
+        self,
+        moment: tuple[Path | str, float, float] | Hit,
+        top_k: int = 10,
+        min_score: float = 0.0,
+        *,
+        folder: Path | str | None = None,
+        video: Path | str | None = None,
+    ) -> list[Hit]:
+        """The other moments that look most like a hit, or like `(video, start, end)`."""
+        from tbsg_runtime.library.lookalikes import Look
+
+        look = self._read(lambda model, each: Look.of_moment(model, each, self._entry(each, moment[0]), *moment[1:3]))
+        return self._like(look, Request("", top_k, min_score, among=self._among(folder, video)))
+
+    def _among(self, folder: Path | str | None, video: Path | str | None) -> frozenset[str] | None:
+        return chosen(self.catalogue(), folder, video) if folder or video else None
+
+    def _like(self, look: "Look", request: Request) -> list[Hit]:
+        from tbsg_runtime.library import lookalikes
+
+        _check_sizes(request)
+        return self._read(lambda retriever, catalogue: lookalikes.search(retriever, catalogue, look, request))
 
     def answer(self, requests: Sequence[Request], clock: Stopwatch | None = None) -> list[list[Hit]]:
         """Several searches of one version of the library."""
@@ -171,9 +205,7 @@ class Library:
         return ranked([] if asked.only_speech else seen, said, top_k, min_score)
 
     def check(self, request: Request) -> None:
-        check_request(request.top_k, request.min_score)
-        if not (request.shortlist is None or (isinstance(request.shortlist, int) and request.shortlist >= 1)):
-            raise TbsgError(f"shortlist must be a whole number from 1, not {request.shortlist!r}.")
+        _check_sizes(request)
         if not Asked.of(request.query).only_speech:
             self.retriever.tokeniser(request.query)
 
@@ -218,6 +250,7 @@ class Library:
         durations_s: Mapping[str, float] | None = None,
         purge: bool = False,
         speech: Speech = None,
+        is_ready: "IsReady | None" = None,
     ) -> "Outcome":
         """Bring the library up to date with a folder of videos or features. One that fails does not stop the others.
 
@@ -230,7 +263,7 @@ class Library:
             raise TbsgError(f"{folder} is not a folder.")
         if self._any_encoder and not self.catalogue().known:
             self._follow_features(root)
-        indexer, reads_video = self._indexer(), False
+        indexer, reads_video = self._indexer(is_ready), False
         with suppress(TbsgError):
             reads_video = bool(self.retriever.row_extractor())
         companions = Companions(streams, graphs, videos, durations_s or {})
@@ -242,6 +275,12 @@ class Library:
         if all(source.is_raw for source in sources):
             self.retriever.row_extractor()  # If it has none, say so once and not for every video.
         return indexer.update(sources, root, purge, self._transcriber(speech))
+
+    def watch(self, folder: Path | str, stop: threading.Event | None = None, **options: Any) -> Iterator["Outcome"]:
+        """`index`, with its options, whenever files have come, changed or gone and are at rest. It ends at `stop`."""
+        from tbsg_runtime.library.watching import watch
+
+        return watch(self, Path(folder), stop or threading.Event(), options)
 
     def _transcriber(self, speech: Speech) -> "Transcriber | None":
         from tbsg_runtime.library.wording import Transcriber
@@ -270,10 +309,10 @@ class Library:
             raise TbsgError(f"The library {self.location} has no videos from {Path(folder).resolve()}.")
         return indexer.forget(entries)
 
-    def _indexer(self) -> "Indexer":
+    def _indexer(self, is_ready: "IsReady | None" = None) -> "Indexer":
         from tbsg_runtime.library.indexer import Indexer
 
-        return self._with_model(lambda opened: Indexer(*opened, self._step_s))
+        return self._with_model(lambda opened: Indexer(*opened, self._step_s, is_ready))
 
     def catalogue(self) -> Catalogue:
         """The newest version."""
@@ -289,6 +328,12 @@ class Library:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _check_sizes(request: Request) -> None:
+    check_request(request.top_k, request.min_score)
+    if not (request.shortlist is None or (isinstance(request.shortlist, int) and request.shortlist >= 1)):
+        raise TbsgError(f"shortlist must be a whole number from 1, not {request.shortlist!r}.")
 
 
 def _answer(retriever: Retriever, catalogue: Catalogue, request: Request, clock: Stopwatch) -> list[Hit]:

@@ -13,10 +13,14 @@ class _Place(NamedTuple):
 
 
 class Hit(_Place):
-    """It unpacks as `video, start, end, score`. If speech `matched`, `words` has what was said there."""
+    """It unpacks as `video, start, end, score`. If speech `matched`, `words` has what was said there.
+
+    In a search by picture, `at` is the time that looks most like it.
+    """
 
     matched: Matched = "picture"
     words: str = ""
+    at: float | None = None
 
     def saying(self, words: str, matched: Matched = "speech") -> Self:
         hit = self._replace()
@@ -24,7 +28,8 @@ class Hit(_Place):
         return hit
 
     def as_json(self, query: str) -> dict[str, object]:
-        return {"video": self.video, "query": query, **self._asdict(), "matched": self.matched, "words": self.words}
+        found = {"video": self.video, "query": query, **self._asdict(), "matched": self.matched, "words": self.words}
+        return found if self.at is None else {**found, "at": self.at}
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, matched={self.matched!r}, words={self.words!r})"

@@ -61,6 +61,8 @@ def render(found: Sequence[dict[str, Any]], column: str) -> str:
 
     rows = [[label(row[column]), f"{row['start']:.1f}", f"{row['end']:.1f}", f"{row['score']:.2f}"] for row in found]
     header = [column, "start s", "end s", "score"]
+    if any("at" in row for row in found):
+        return table([*header, "likest at s"], [[*x, f"{row['at']:.1f}"] for x, row in zip(rows, found, strict=True)])
     if any(row["words"] for row in found):
         header += ["matched", "words"]
         rows = [[*cells, row["matched"], row["words"]] for cells, row in zip(rows, found, strict=True)]

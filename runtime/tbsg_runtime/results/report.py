@@ -1,7 +1,6 @@
 """One self-contained page that shows why each moment was found."""
 
 import base64
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +11,10 @@ from jinja2 import Environment
 from tbsg_runtime.core.pipeline import EncodedVideo, Pipeline
 from tbsg_runtime.io.storage import write_bytes
 from tbsg_runtime.io.video.frames import Frames
+from tbsg_runtime.io.video.thumbnail import thumbnail
 from tbsg_runtime.results.hits import Hit
-from tbsg_runtime.results.occurrences import active_triplets, timeline
+from tbsg_runtime.results.occurrences import timeline
+from tbsg_runtime.scene.triplets import boxed_triplets
 
 MARK = "<!-- tbsg report -->"
 THUMBNAILS_AT = (0.1, 0.5, 0.9)
@@ -49,8 +50,8 @@ td, th { text-align: left; padding: .1rem 1.5rem .1rem 0 }
 {% for at_s, data in m.pictures %}<img alt="The frame at {{ '%.1f' % at_s }} s" src="data:image/jpeg;base64,{{ data }}">
 {%- endfor %}
 {% if m.triplets %}<table><tr><th>In the scene graph</th><th>When</th></tr>
-{% for words, spans in m.triplets %}<tr><td>{{ words }}</td><td>
-{%- for span in spans %}{{ "%.1f to %.1f s" % span }}{{ ", " if not loop.last }}{% endfor %}</td></tr>{% endfor %}
+{% for each in m.triplets %}<tr><td>{{ each.words }}</td><td>
+{%- for start, end in each.spans %}{{ "%.1f to %.1f s" % (start, end) }}{{ ", " if not loop.last }}{% endfor %}</td></tr>{% endfor %}
 </table>{% endif %}
 {% else %}<p>Nothing matches.</p>{% endfor %}
 {% endfor %}
@@ -66,17 +67,9 @@ class Answer:
     is_visual: bool  # If not, only speech was searched.
 
 
-def thumbnail(frames: Frames, at_s: float) -> bytes:
-    """A small JPEG of the frame on screen."""
-    image, file = frames.at(at_s), io.BytesIO()
-    image.thumbnail((360, 360))
-    image.save(file, "JPEG", quality=80)
-    return file.getvalue()
-
-
 def _thumbnails(frames: Frames, moment: Hit) -> list[tuple[float, str]]:
     times_s = (moment.start + share * (moment.end - moment.start) for share in THUMBNAILS_AT)
-    return [(at_s, base64.b64encode(thumbnail(frames, at_s)).decode()) for at_s in times_s]
+    return [(at_s, base64.b64encode(thumbnail(frames.path, at_s)).decode()) for at_s in times_s]
 
 
 def write_report(
@@ -99,7 +92,7 @@ def write_report(
                 {
                     **moment.as_json(answer.query),
                     "pictures": _thumbnails(frames, moment) if frames else [],
-                    "triplets": active_triplets(video.graph, moment.start, moment.end) if video.graph else [],
+                    "triplets": boxed_triplets(video.graph, moment.start, moment.end) if video.graph else [],
                 }
                 for moment in answer.hits
             ],

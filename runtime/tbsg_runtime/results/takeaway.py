@@ -104,7 +104,7 @@ class Takeaway:
 
     def write(self, found: Sequence[Mapping[str, Any]]) -> None:
         """`found` is what `--json` prints."""
-        pieces = [Piece(**{**each, "video": Path(each["video"])}) for each in found]
+        pieces = [Piece(Path(each["video"]), *(each[key] for key in Piece._fields[1:])) for each in found]
         if self.pad_s and (self.clips or self.export):
             length_s = cache(_length_s)
             pieces = [piece.padded(self.pad_s, length_s(piece.video)) for piece in pieces]
