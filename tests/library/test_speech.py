@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from tbsg import Library, TbsgError, Transcript
 from tbsg_runtime.encoders.image import ImageEncoder
 from tbsg_runtime.speech.whisper import Whisper
 from tests import tones
+from tests.helpers import write_sample
 from tests.videos import write_scenes
 
 
@@ -113,6 +115,18 @@ def test_a_model_that_cannot_be_had_loses_nothing(library, folder, monkeypatch):
     library.store.record_speech("some/model")
     monkeypatch.setattr(Whisper, "__init__", missing)
     assert library.index(folder).faults == ["no model"] and len(library.videos) == 1
+
+
+def test_words_come_to_a_library_from_before_them_and_outlast_a_switch(bundles, data, tmp_path):
+    folder = write_sample(tmp_path / "features", data, list(data.videos)[:1])
+    with Library(tmp_path / "library", bundles("fast"), create=True) as library:
+        library.index(folder)
+        library.store.table("videos").drop_columns(["subtitles", "subtitles_stamp", "transcript"])
+        write_cues(Path(library.videos[0]).with_suffix(".srt"), "red door")
+        assert not places(library, "red door") and library.index(folder).counts == {"changed": 1}
+        library.store.record_speech("some/model")
+    with Library(tmp_path / "library", bundles("paper"), switch=True) as library:
+        assert len(places(library, "red door")) == 1 and library.store.speech() == "some/model"
 
 
 def test_the_index_finds_what_a_scan_of_every_word_does(library, folder):

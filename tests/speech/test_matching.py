@@ -12,7 +12,7 @@ from tbsg_runtime.speech.words import OVERLAP, Word, passages, split
 def timed(text, is_heard=False):
     """A word each second."""
     words = [Word(each, at, at + 1) for at, each in enumerate(split(text))]
-    return [Passage(["v"], each, is_heard) for each in passages(words)]
+    return [Passage.of("v", each, is_heard) for each in passages(words)]
 
 
 def find(query, text, seen=()):
@@ -44,7 +44,7 @@ def test_a_phrase_is_found_however_it_is_typed(query, text):
 def test_a_phrase_needs_its_words_in_order_and_with_no_long_pause():
     assert not find('"red door"', "door red, a red front door, red doors, bored door")
     words = [Word(" red", 0, 1), Word(" door", 30, 31)]
-    assert not spoken(Asked.of('"red door"'), [Passage(["v"], each, False) for each in passages(words)])
+    assert not spoken(Asked.of('"red door"'), [Passage.of("v", each, False) for each in passages(words)])
 
 
 def test_only_quotes_around_everything_leave_the_picture_out():

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from tbsg import Transcript
 from tbsg_runtime.speech import subtitles
-from tbsg_runtime.speech.words import written
 from tests.videos import write_video
 
 SRT = """1
@@ -63,6 +62,10 @@ SAVED = {
     "a.headless.vtt": VTT[VTT.index("intro") :].replace("NOTE nor this\n\n", "").encode(),
     "a.ass": ASS.encode(),
 }
+
+
+def written(words):
+    return "".join(word.text for word in words).strip()
 
 
 @pytest.fixture

@@ -50,43 +50,37 @@ class Spoken:
         return self._store.table("words")
 
     def find(self, asked: Asked, top_k: int, among: frozenset[str] | None) -> list[Hit]:
-        if not (entries := self._entries):
-            return []
+        entries, count = self._entries, 2 * top_k + SPARE_PASSAGES
         if among is not None:
             entries = {key: some for key, each in entries.items() if (some := [x for x in each if x.id in among])}
-
-        def best(column: str, wanted: Iterable[str], in_order: bool = False) -> list[Passage]:
-            from lancedb.query import MatchQuery, PhraseQuery
-
-            kind: Any = PhraseQuery if in_order else MatchQuery
-            query = kind(" ".join(wanted), column)
-            return self._passages(query, 2 * top_k + SPARE_PASSAGES, entries) if entries else []
-
         if asked.topic:
-            return spoken(asked, best("stems", sorted(asked.topic)))
-        found = spoken(asked, [each for x in asked.phrases for each in best("terms", x, in_order=True)])
-        if found or not asked.only_speech or all(each[0].subtitles for each in entries.values()):
+            return spoken(asked, self._best(entries, count, "stems", sorted(asked.topic)))
+        found = spoken(asked, [each for x in asked.phrases for each in self._best(entries, count, "terms", x, True)])
+        if found or not asked.only_speech:
             return found
         near = [term for phrase in asked.phrases for term in (*phrase, *map("".join, pairwise(phrase)))]
-        return misheard(asked, best("terms", near))
+        heard = {key: each for key, each in entries.items() if not each[0].subtitles}
+        return misheard(asked, self._best(heard, count, "terms", near))
 
-    def _passages(self, query: Any, count: int, entries: dict[str, list[Entry]]) -> list[Passage]:
+    def _best(
+        self, entries: dict[str, list[Entry]], count: int, column: str, wanted: Sequence[str], in_order: bool = False
+    ) -> list[Passage]:
+        if not entries:
+            return []
+        from lancedb.query import MatchQuery, PhraseQuery
+
         from tbsg_runtime.library.tables import among
 
-        search = self._table.search(query).select(["content", "words", "times", "_score"]).limit(count)
-        if len(entries) < len(self._kept):
-            others = self._kept - entries.keys()
-            search = search.where(
-                among("content", entries) if len(entries) <= len(others) else f"NOT {among('content', others)}"
-            )
+        kind: Any = PhraseQuery if in_order else MatchQuery
+        table, others = self._table, self._kept - entries.keys()
+        where = (
+            among("content", entries) if len(entries) < len(others) else others and f"NOT {among('content', others)}"
+        )
         with self._store.reporting():
-            records = search.to_arrow().to_pylist()
+            search = table.search(kind(" ".join(wanted), column)).select(["content", "words", "times", "_score"])
+            found = (search.where(where) if where else search).limit(count).to_arrow().to_pydict()
         return [
-            Passage(
-                [entry.video for entry in each],
-                list(map(Word, record["words"], *np.frombuffer(record["times"], "<f4").reshape(-1, 2).T.tolist())),
-                not each[0].subtitles,
-            )
-            for record in records
-            if (each := entries.get(record["content"]))
+            Passage([x.video for x in each], words, np.frombuffer(times, "<f4").reshape(-1, 2), not each[0].subtitles)
+            for content, words, times in zip(found["content"], found["words"], found["times"], strict=True)
+            if (each := entries.get(content))
         ]

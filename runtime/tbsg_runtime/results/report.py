@@ -51,7 +51,8 @@ td, th { text-align: left; padding: .1rem 1.5rem .1rem 0 }
 {%- endfor %}
 {% if m.triplets %}<table><tr><th>In the scene graph</th><th>When</th></tr>
 {% for each in m.triplets %}<tr><td>{{ each.words }}</td><td>
-{%- for start, end in each.spans %}{{ "%.1f to %.1f s" % (start, end) }}{{ ", " if not loop.last }}{% endfor %}</td></tr>{% endfor %}
+{%- for start, end in each.spans %}{{ "%.1f to %.1f s" % (start, end) }}{{ ", " if not loop.last }}{% endfor -%}
+</td></tr>{% endfor %}
 </table>{% endif %}
 {% else %}<p>Nothing matches.</p>{% endfor %}
 {% endfor %}

@@ -5,10 +5,10 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate, chain, product
 from typing import NamedTuple
+
+import numpy as np
 
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.defaults import MIN_SCORE
@@ -18,7 +18,7 @@ from tbsg_runtime.base.limits import MAX_QUERY_CHARACTERS
 from tbsg_runtime.core.encoded import Moment
 from tbsg_runtime.results.hits import Hit
 from tbsg_runtime.results.occurrences import is_new
-from tbsg_runtime.speech.words import OVERLAP, Word, stem, terms, written
+from tbsg_runtime.speech.words import OVERLAP, Word, stem, terms
 
 CONTEXT = 4  # words shown on either side of those that matched
 MOST_WEIGHT, SURE_WEIGHT = 8, 12.0  # of a term; and of terms that make a sentence's score 63%
@@ -55,23 +55,24 @@ class Asked(NamedTuple):
         return cls((said[:OVERLAP],) if said else (), frozenset(filter(None, map(stem, said))), False)
 
 
-@dataclass(frozen=True)
 class Passage:
-    videos: Sequence[str]  # Copies share their words.
-    words: Sequence[Word]
-    is_heard: bool  # by Whisper, which makes mistakes
+    """Words in a row, with their `times` [words, 2]. Copies of a video share them. What Whisper heard may be wrong."""
 
-    @cached_property
-    def terms(self) -> Terms:
-        return tuple(term for word in self.words for term in terms(word.text))
+    def __init__(self, videos: Sequence[str], words: Sequence[str], times: np.ndarray, is_heard: bool) -> None:
+        self._videos, self._words, self._times, self.is_heard = videos, words, times, is_heard
+        each = list(map(terms, words))
+        self.terms, self._ends = tuple(chain.from_iterable(each)), list(accumulate(map(len, each)))
+
+    @classmethod
+    def of(cls, video: str, words: Sequence[Word], is_heard: bool) -> "Passage":
+        return cls([video], [word.text for word in words], np.array([word[1:] for word in words], "<f4"), is_heard)
 
     def hits(self, first: int, last: int, score: float) -> Iterator[Hit]:
         """For the terms from `first` to `last`, both included."""
-        ends = list(accumulate(len(terms(word.text)) for word in self.words))
-        first, last = bisect_right(ends, first), bisect_right(ends, last)
-        said, shown = self.words[first : last + 1], self.words[max(0, first - CONTEXT) : last + 1 + CONTEXT]
-        start, end = round(min(word.start for word in said), 2), round(max(word.end for word in said), 2)
-        return (Hit(video, start, end, score).saying(written(shown)) for video in self.videos)
+        first, last = bisect_right(self._ends, first), bisect_right(self._ends, last) + 1
+        starts, ends = self._times[first:last].T.tolist()
+        shown = "".join(self._words[max(0, first - CONTEXT) : last + CONTEXT]).strip()
+        return (Hit(video, round(min(starts), 2), round(max(ends), 2), score).saying(shown) for video in self._videos)
 
 
 def _weight(found: Iterable[str]) -> int:

@@ -2,6 +2,7 @@
 
 import html
 import io
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -58,11 +59,11 @@ class Beside:
 
 def _by_name(folder: Path) -> dict[str, list[Path]]:
     """A file belongs to the longest name that fits, so `talk.intro.srt` is not `talk`'s if `talk.intro` is a video."""
-    found, paths = defaultdict(list), []
+    found, names, endings = defaultdict(list), [], tuple(kinds.SUFFIXES)
     with suppress(OSError):
-        paths = list(folder.iterdir())
-    videos = {name.casefold() for x in paths if x.suffix.lower() in kinds.SUFFIXES for name in (x.stem, x.name)}
-    for path in (each for each in paths if each.suffix.lower() in SUFFIXES and is_there(each)):
+        names = os.listdir(folder)  # noqa: PTH208
+    videos = {name for x in map(str.casefold, names) if x.endswith(endings) for name in (x, x.rpartition(".")[0])}
+    for path in filter(is_there, (folder / each for each in names if each.lower().endswith(SUFFIXES))):
         found[name := path.stem.casefold()].append(path)
         while name not in videos and "." in name and _LABEL.fullmatch(name.rpartition(".")[2]):
             found[name := name.rpartition(".")[0]].append(path)

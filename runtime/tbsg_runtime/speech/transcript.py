@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tbsg_runtime.backends.cpu import default_threads
-from tbsg_runtime.base.errors import naming
+from tbsg_runtime.base.errors import TbsgError, naming
 from tbsg_runtime.base.limits import MAX_ROWS
 from tbsg_runtime.core.pipeline import Moment, check_request
 from tbsg_runtime.io.video.kinds import is_video
@@ -26,7 +26,7 @@ class Transcript:
 
     def __init__(self, video: Path | str, speech: Speech = False, threads: int | None = None) -> None:
         self.video, path, duration_s = str(video), Path(video), float(MAX_ROWS)
-        with naming(video, "a video"):
+        with naming(video, "a video" if is_video(path) else "features"):
             path.stat()
         if is_video(path):
             from tbsg_runtime.io.video.frames import Frames
@@ -34,12 +34,14 @@ class Transcript:
             if (clock := Frames(path).clock).promised_s > 0:  # Other containers only guess their length.
                 duration_s = clock.stated_s
         self.tracks, is_heard = subtitles.read(path, subtitles.Beside()(path), duration_s)[0], False
-        if (model := model_named(speech)) and is_video(path) and not self.tracks:
+        if (model := model_named(speech)) and not self.tracks:
+            if not is_video(path):
+                raise TbsgError(f"Transcribing needs a video's sound, and {video} is not a video.")
             from tbsg_runtime.speech.transcribing import transcribe
 
             words, is_heard = transcribe(path, Whisper(model, threads or default_threads()), duration_s), True
             self.tracks = [words] if words else []
-        self._passages = [Passage([self.video], each, is_heard) for track in self.tracks for each in passages(track)]
+        self._passages = [Passage.of(self.video, each, is_heard) for track in self.tracks for each in passages(track)]
 
     def find(self, query: str, top_k: int = 5, min_score: float = 0.0, seen: Iterable[Moment] = ()) -> list[Hit]:
         """Where it is said, best first. What a `Retriever` has `seen` for the same query is ranked with that."""

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -37,10 +37,6 @@ class Word(NamedTuple):
 def split(text: str) -> list[str]:
     """Into the texts of words, which join up again."""
     return _WORD.findall(unicodedata.normalize("NFC", " ".join(["", *text.split()])))
-
-
-def written(words: Iterable[Word]) -> str:
-    return "".join(word.text for word in words).strip()
 
 
 @lru_cache(maxsize=1 << 16)
