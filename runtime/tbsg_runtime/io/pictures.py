@@ -14,28 +14,9 @@ from tbsg_runtime.base.limits import MAX_PICTURE_BYTES, MAX_PICTURE_PIXELS, chec
 
 Picture = Path | str | bytes | Image.Image | np.ndarray
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "JPEG2000", "PPM")  # Others would start Ghostscript.
-SUFFIXES = frozenset(
-    f".{name}"
-    for name in [
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "png",
-        "webp",
-        "avif",
-        "gif",
-        "bmp",
-        "tif",
-        "tiff",
-        "jp2",
-        "ppm",
-        "pgm",
-        "heic",
-        "heif",
-    ]
-)
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".gif", ".bmp", ".tif", ".tiff", ".heic", ".heif")
 SHORTEST_SIDE = 1024  # A picture is made smaller, but not past this: no encoder that is built in sees half as much.
+LONGEST_SIDE = 16_384
 NAMED = "JPEG, PNG, WebP, AVIF, GIF, BMP or TIFF"
 
 
@@ -84,7 +65,7 @@ def _shown(image: Image.Image) -> Image.Image:
         image = image.convert("RGBA")
     elif image.mode not in ("L", "RGB", "CMYK"):
         image = image.convert("RGB")
-    image = image.reduce(max(1, min(image.size) // SHORTEST_SIDE))
+    image = image.reduce(max(1, min(image.size) // SHORTEST_SIDE, -(-max(image.size) // LONGEST_SIDE)))
     if profile:
         with suppress(OSError, ImageCms.PyCMSError):  # A viewer ignores a profile that is damaged, too.
             mode = "RGBA" if image.mode == "RGBA" else "RGB"
@@ -105,5 +86,5 @@ def _in_bytes(image: Image.Image) -> Image.Image:
 
 def _opaque(image: Image.Image) -> Image.Image:
     """On white, unless all that it shows would vanish there."""
-    darkest = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("L").getextrema()[0]
+    darkest = np.min(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("L"))
     return Image.alpha_composite(Image.new("RGBA", image.size, "black" if darkest > 230 else "white"), image)

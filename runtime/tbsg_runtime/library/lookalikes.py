@@ -1,5 +1,6 @@
 """Search by picture. A moment is a stretch of rows that look about as like the picture as the best of them does."""
 
+import io
 import math
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -10,8 +11,10 @@ import numpy as np
 from PIL import Image
 
 from tbsg_runtime.base.errors import TbsgError
+from tbsg_runtime.base.threads import spread
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.arrays import unit_rows
+from tbsg_runtime.core.encoder import Encoder
 from tbsg_runtime.encoders.image import centre_square
 from tbsg_runtime.io.video.clock import ROUNDING_S
 from tbsg_runtime.library.catalogue import Catalogue
@@ -25,7 +28,9 @@ from tbsg_runtime.results.hits import Hit
 HALF_SCORE, SCORE_SPREAD = 0.8, 0.05
 MARGIN = 0.05  # of a cosine: how far a stretch's rows may fall below its best
 ORIGIN_MARGIN = 0.03  # the same, where the picture's own frame has been found
+LEAST_MARGIN, MARGIN_SHARE = 0.01, 0.6  # Nor further than this, and this share of what the best lacks of 1.
 LAPSE_S = 2.0  # They may fall further for so long, within a shot.
+POOR_QUALITY, MENDING = 25, 0.6
 WINDOWS_PER_HIT, WIDENINGS = 3, 4
 
 
@@ -38,11 +43,12 @@ class Look(NamedTuple):
 
     @classmethod
     def of_picture(cls, retriever: Retriever, still: Image.Image) -> "Look":
-        """It is shown to the encoder as that is shown a frame."""
-        encoder = retriever.image_encoder
-        side, is_whole = encoder.encoder.side, encoder.encoder.view == "whole"
-        square = still.resize((side, side), Image.Resampling.BICUBIC) if is_whole else centre_square(still, side)
-        return cls(encoder([np.asarray(square)])[0], still)
+        """To an encoder, poor pictures look alike. So this one is moved away from a poorer copy of itself."""
+        encoder, file = retriever.image_encoder, io.BytesIO()
+        still.resize((-(-3 * still.width // 4), -(-3 * still.height // 4))).save(file, "JPEG", quality=POOR_QUALITY)
+        squares = [as_a_frame(each, encoder.encoder) for each in (still, Image.open(file))]
+        own, poorer = np.concatenate(spread(lambda square: encoder([square]), squares, retriever.cores))
+        return cls(unit_rows(own + MENDING * (own - poorer)), still)
 
     @classmethod
     def of_moment(cls, retriever: Retriever, catalogue: Catalogue, entry: Entry, start: float, end: float) -> "Look":
@@ -60,6 +66,12 @@ class Look(NamedTuple):
         return cls(unit_rows(unit_rows(rows[:, columns]).mean(axis=0, keepdims=True))[0], None, (entry.id, start, end))
 
 
+def as_a_frame(picture: Image.Image, encoder: Encoder) -> np.ndarray:
+    if encoder.view == "centre":
+        return centre_square(picture, encoder.side)
+    return np.asarray(picture.resize((encoder.side, encoder.side), Image.Resampling.BICUBIC))
+
+
 def score(cosine: float) -> float:
     return 1 / (1 + math.exp((HALF_SCORE - cosine) / SCORE_SPREAD))
 
@@ -74,7 +86,7 @@ def search(retriever: Retriever, catalogue: Catalogue, look: Look, request: Requ
     cosines.read(allowed[order[:size]].tolist())
     if not cosines:
         raise TbsgError("This library was indexed by a release that kept no rows. Index its folders again.")
-    found = origin(look.still, catalogue, cosines) if look.still else None
+    found = origin(look.still, catalogue, cosines, retriever.cores) if look.still else None
     for _ in range(WIDENINGS):
         hits = _hits(catalogue, cosines, look, found, request)
         least = hits[-1].score if len(hits) == request.top_k else request.min_score
@@ -117,7 +129,7 @@ class _Stretches:
         self._borders_s = [0.0, *(entry.footage.cuts_s or ()), entry.footage.duration_s]
         self._centres_s = self._time.centres_s(len(self._own))
         self._shots = np.searchsorted(self._borders_s[1:-1], self._centres_s + ROUNDING_S, "right")
-        self._taken = np.zeros(len(self._own), bool)
+        self._taken, self._left_out = np.zeros((2, len(self._own)), bool)
 
     def hit(self, span: tuple[float, float], score: float, at_s: float) -> Hit:
         hit = Hit(self._video, *span, score)
@@ -126,7 +138,8 @@ class _Stretches:
 
     def leave_out(self, start_s: float, end_s: float) -> None:
         reach_s = self._time.step_s / 2 * (end_s - start_s < self._time.step_s)
-        self._taken |= (start_s - reach_s <= self._centres_s) & (self._centres_s < end_s + reach_s)
+        self._left_out = (start_s - reach_s <= self._centres_s) & (self._centres_s < end_s + reach_s)
+        self._taken |= self._left_out
 
     def around_peak(self, row: int) -> tuple[float, float] | None:
         """None for a row that is only the slope of an earlier stretch."""
@@ -147,20 +160,22 @@ class _Stretches:
     def _reach(self, peak: int, way: int, margin: float) -> tuple[int, bool]:
         """The furthest row of a stretch on one side, and whether it runs into another there."""
         row = last = peak
+        floor = self._own[peak] - min(margin, LEAST_MARGIN + MARGIN_SHARE * (1 - self._own[peak]))
         while 0 <= (row := row + way) < len(self._own):
             lapse_s, in_shot = (abs(row - last) - 1) * self._time.step_s, self._shots[row] == self._shots[last]
             if lapse_s > LAPSE_S * in_shot:
                 break
             if self._taken[row]:
-                return last, bool(in_shot)
+                is_own_peak = self._left_out[row] and abs(row - peak) * self._time.step_s > LAPSE_S
+                return last, bool(in_shot and not is_own_peak)
             if np.isnan(self._own[row]):
                 self._cosines.read_between(self._id, *sorted((row, 2 * row - peak)))
-            if self._own[row] >= self._own[peak] - margin:
+            if self._own[row] >= floor:
                 last = row
         return last, False
 
     def _take(self, first: int, last: int) -> tuple[float, float]:
-        """What a row shows may begin just after the row before it, and last until the next. A cut ends it for certain."""
+        """What a row shows may begin just after the row before it, and last until the next, or until a cut."""
         self._taken[first : last + 1] = True
         start_s = max(self._borders_s[self._shots[first]], self._centres_s[first] - self._time.step_s)
         end_s = min(self._borders_s[self._shots[last] + 1], self._centres_s[last] + self._time.step_s)

@@ -15,7 +15,8 @@ FRAME_SIDE, STILL_SIDE = 192, 96  # the longest, in pixels, at which they are co
 COARSER = 4  # Every place and size of the crop is tried on frames that are so much smaller.
 SCALES = np.geomspace(1, 0.35, 20)  # of the largest crop that fits
 APART_S = 0.19  # between the frames that are compared
-FITTED, STEPS = 6, 6  # frames on which a crop is made exact, and the steps that this takes
+FITTED, STEPS = 4, 6  # frames on which a crop is made exact, and the steps that this takes
+SAME_SCENE = 0.7  # a likeness from which the best crop is tried on every frame
 FLAT = 2.0  # of 255: a deviation below this is noise
 
 
@@ -30,10 +31,10 @@ def best_frame(still: Image.Image, frames: Frames, spans: Sequence[tuple[float, 
     crop = _Crop(still := still.convert("L"))
     rough, boxes = _roughly(still, np.array([each.reduce(COARSER) for each in greys], np.float32))
     fitted = {at: crop.fitted(greys[at], COARSER * boxes[at]) for at in np.argsort(-rough)[:FITTED].tolist()}
-    # Before a fixed camera, frames differ by less than rough crops do. So the best crop is tried on them all.
-    box = max(fitted.values(), key=lambda each: each[0])[1]
-    for at in np.argsort([-crop.likeness(each, box) for each in greys])[:FITTED].tolist():
-        fitted[at] = max(crop.fitted(greys[at], box), fitted.get(at, (-1, box)), key=lambda each: each[0])
+    likeness, box = max(fitted.values(), key=lambda each: each[0])
+    if likeness >= SAME_SCENE:  # Before a fixed camera, frames differ by less than rough crops do.
+        for at in np.argsort([-crop.likeness(each, box) for each in greys])[:FITTED].tolist():
+            fitted[at] = max(crop.fitted(greys[at], box), fitted.get(at, (-1, box)), key=lambda each: each[0])
     return max(Match(likeness, times_s[at]) for at, (likeness, _) in fitted.items())
 
 
