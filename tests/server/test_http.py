@@ -32,9 +32,10 @@ def test_search_and_find_answer_as_python_does(serve, library, clips, tbsg):
     client = serve(library)
     hits = client.json("GET", "/search", {**QUERY, "top_k": 3})
     ids = [hit.pop("id") for hit in hits]
-    assert hits == [{**QUERY, **hit._asdict()} for hit in library.search(QUERY["query"], 3)]
+    assert hits == [hit.as_json(QUERY["query"]) for hit in library.search(QUERY["query"], 3)]
     expected = tbsg("find", "zero-shot", hits[0]["video"], QUERY["query"], "--min-score=0", "--json", "--backend=cpu")
     found = client.json("GET", f"/videos/{ids[0]}/find", QUERY)  # from rows that were stored in half precision
+    assert {each.pop("id") for each in found} == {ids[0]}
     assert found == [each | {"score": pytest.approx(each["score"], rel=0.01)} for each in json.loads(expected[1])]
 
     scores = np.array(client.json("GET", f"/videos/{ids[0]}/timeline", QUERY))

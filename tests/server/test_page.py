@@ -205,7 +205,7 @@ def test_a_read_only_page_cuts_collects_and_exports(page, serve, library):
     page.reload()
     page.get_by_role("button", name="Move up").last.click()
     rows = download(page, "CSV").path().read_text().splitlines()
-    assert [row.rsplit(",", 4)[1:3] for row in rows[1:]] == [["4.000", "6.000"], ["9.000", "12.000"]]
+    assert [row.rsplit(",", 6)[1:3] for row in rows[1:]] == [["4.000", "6.000"], ["9.000", "12.000"]]
     for name, adapter in (("FCP XML", "fcp_xml"), ("EDL", "cmx_3600")):
         clips = otio.adapters.read_from_string(download(page, name).path().read_text(), adapter).find_clips()
         assert [(x.source_range.start_time.to_seconds(), x.duration().to_seconds()) for x in clips] == [(4, 2), (9, 3)]

@@ -1,4 +1,4 @@
-"""What people are shown of a video's moments: each occurrence once, the score over time, and the triplets."""
+"""What people are shown of a video's moments: each occurrence once, and the score over time."""
 
 import os
 from collections.abc import Sequence
@@ -10,13 +10,10 @@ import numpy as np
 from tbsg_runtime.base.console import log, table
 from tbsg_runtime.base.limits import MAX_TOP_K
 from tbsg_runtime.core.pipeline import EncodedVideo, Moment, Pipeline, Queries, check_request
-from tbsg_runtime.core.spec import CLIP_SOURCE
-from tbsg_runtime.scene.graph import SceneGraph
 
 SAME_OCCURRENCE = 0.3  # the share of the shorter moment that two may have in common
 READINGS = 8  # moments to ask for, for each occurrence wanted
 TIMELINE_POINTS = 1000
-MOST_TRIPLETS = 8
 
 
 def is_new(moment: Moment, kept: Sequence[Moment]) -> bool:
@@ -84,29 +81,3 @@ def timeline(pipeline: Pipeline, video: EncodedVideo, query: str) -> np.ndarray:
         ]
         np.maximum(covered, score, out=covered)
     return scores
-
-
-def active_triplets(graph: SceneGraph, start_s: float, end_s: float) -> list[tuple[str, list[tuple[float, float]]]]:
-    """The triplets seen between two times, longest-lasting first, each with its unbroken spans.
-
-    A graph that was derived from the rows has none: its triplets are only the phrases nearest to each frame.
-    """
-    if graph.source == CLIP_SOURCE:
-        return []
-    times, half_s = graph.frame_times_s, (graph.frame_interval_s or 0) / 2
-    kept = (graph.relation_score >= graph.relation_threshold) & (times[graph.relation_frame] >= start_s)
-    kept &= times[graph.relation_frame] <= end_s
-    for ends in (graph.relation_subject, graph.relation_object):
-        kept &= graph.object_score[ends] >= graph.object_threshold
-    frames: dict[str, set[int]] = {}
-    for row in np.flatnonzero(kept):
-        subject, target = graph.object_label[[graph.relation_subject[row], graph.relation_object[row]]]
-        words = " · ".join(graph.labels[label] for label in (subject, graph.relation_predicate[row], target))
-        frames.setdefault(words, set()).add(int(graph.relation_frame[row]))
-
-    def spans(seen: np.ndarray) -> list[tuple[float, float]]:
-        runs = np.split(seen, np.flatnonzero(np.diff(seen) > 1) + 1)
-        return [(max(start_s, times[run[0]] - half_s), min(end_s, times[run[-1]] + half_s)) for run in runs]
-
-    longest = sorted(frames, key=lambda words: -len(frames[words]))[:MOST_TRIPLETS]
-    return [(words, spans(np.array(sorted(frames[words])))) for words in longest]

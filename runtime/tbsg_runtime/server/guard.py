@@ -10,6 +10,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tbsg_runtime.base.limits import MAX_PICTURE_BYTES
 from tbsg_runtime.server.lane import busy
 from tbsg_runtime.server.settings import Settings, is_loopback
 
@@ -95,6 +96,8 @@ class Guard:
     def _check_size(self, request: HTTPConnection, size: int) -> None:
         if size > MAX_JSON_BYTES and not request.headers.get("content-type", "").lower().startswith("multipart/"):
             raise HTTPException(413, f"A request that is not an upload may have {MAX_JSON_BYTES >> 20} MB.")
+        if size > MAX_PICTURE_BYTES + MAX_JSON_BYTES and request.scope["path"] == "/search":
+            raise HTTPException(413, f"The picture is larger than the limit of {MAX_PICTURE_BYTES >> 20} MB.")
         if size > self.settings.max_body_bytes:
             limit = f"{self.settings.max_body_bytes >> 20:,} MB"
             raise HTTPException(413, f"The upload is larger than this server's limit of {limit} (--max-upload-mb).")

@@ -58,5 +58,5 @@ class Lane(Generic[Item, Result]):
         self._threads.shutdown()
 
 
-def one_by_one(capacity: int) -> Lane[Callable[[], Any], Any]:
-    return Lane(lambda jobs: [jobs[0]()], capacity)
+def one_by_one(capacity: int, workers: int = 1) -> Lane[Callable[[], Any], Any]:
+    return Lane(lambda jobs: [jobs[0]()], capacity, workers=workers)

@@ -21,8 +21,9 @@ from tbsg_runtime.base.limits import MAX_QUERY_CHARACTERS, MAX_TOP_K
 from tbsg_runtime.io.video.cut import cut
 from tbsg_runtime.io.video.frames import Frames
 from tbsg_runtime.io.video.playing import browser_type, converted, converted_type
-from tbsg_runtime.library.sources import Checksums
-from tbsg_runtime.results.report import thumbnail
+from tbsg_runtime.io.video.thumbnail import thumbnail
+from tbsg_runtime.library.sources import Checksums, file_state
+from tbsg_runtime.results.hits import Matched
 from tbsg_runtime.results.takeaway import Piece, listed
 from tbsg_runtime.server.lane import busy, one_by_one
 from tbsg_runtime.server.service import Seconds, Service
@@ -31,6 +32,8 @@ from tbsg_runtime.server.videos import Videos
 MOST_CONVERSIONS = 6  # at once
 MOST_CONVERTED_S = 60  # in one request
 MOST_WAITING_CLIPS = 8
+KEPT_THUMBNAILS = 2048  # of about 15 kB
+MAX_WORDS_CHARACTERS = 20_000
 MEDIA_TYPES = {"csv": "text/csv", "xml": "application/xml", "edl": "text/plain"}
 
 
@@ -45,6 +48,8 @@ class Chosen(BaseModel):
     end: Seconds
     query: Annotated[str, Body(max_length=MAX_QUERY_CHARACTERS)] = ""
     score: float | None = None
+    matched: Matched = "picture"
+    words: Annotated[str, Body(max_length=MAX_WORDS_CHARACTERS)] = ""
 
 
 class _Conversion(Response):
@@ -82,7 +87,9 @@ def add_media(service: Service, videos: Videos) -> None:
 def _add_watching(service: Service, videos: Videos) -> None:
     app, slots = service.app, anyio.Semaphore(MOST_CONVERSIONS)
     checksums = lru_cache(1024)(lambda entry: Checksums([entry]))
-    pictures, reading = (service.lane(name, one_by_one(service.settings.queue)) for name in ("thumbnail", "checksum"))
+    thumbnails = lru_cache(KEPT_THUMBNAILS)(lambda path, _version, at_s, slack_s: thumbnail(path, at_s, slack_s))
+    pictures = service.lane("thumbnail", one_by_one(service.settings.queue, workers=2))
+    reading = service.lane("checksum", one_by_one(service.settings.queue))
 
     @app.get("/videos/{id}/file", response_class=FileResponse)
     def file(id: str) -> FileResponse:
@@ -115,9 +122,9 @@ def _add_watching(service: Service, videos: Videos) -> None:
         return await reading.submit(work)
 
     @app.get("/videos/{id}/thumbnail", response_class=Response)
-    async def picture(id: str, at: Seconds = 0.0) -> Response:
-        """A small JPEG of the frame at a time, in seconds."""
-        data = await pictures.submit(lambda: thumbnail(Frames(videos.file(id)), at))
+    async def picture(id: str, at: Seconds = 0.0, slack: Seconds = 0.0) -> Response:
+        """A small JPEG of the frame at a time; or of one within `slack` seconds of it, which is quicker."""
+        data = await pictures.submit(lambda: thumbnails(path := videos.file(id), file_state(path), at, slack))
         return Response(data, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=60"})
 
 
@@ -129,7 +136,8 @@ def _add_taking(service: Service, videos: Videos) -> None:
         duration_s = entry.footage.duration_s
         if not moment.start < (end := min(moment.end, duration_s)):
             raise HTTPException(422, f"A moment must end after it starts, and {entry.name} lasts {duration_s:.1f} s.")
-        return Piece(Path(entry.video), moment.start, end, moment.query, moment.score).padded(pad_s, duration_s)
+        said = moment.query, moment.score, moment.matched, moment.words
+        return Piece(Path(entry.video), moment.start, end, *said).padded(pad_s, duration_s)
 
     @app.get("/videos/{id}/clip", response_class=FileResponse)
     async def clip(id: str, start: Seconds, end: Seconds, pad: Seconds = 0.0) -> FileResponse:

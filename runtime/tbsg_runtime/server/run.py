@@ -40,6 +40,8 @@ def serve(served: Library | Retriever, listener: socket.socket, settings: Settin
         else:
             from tbsg_runtime.server.bundle_app import bundle_app
 
+            if settings.watch:
+                raise TbsgError("A bundle keeps nothing, so it has no use for --watch. Serve a library.")
             served.warm()
             app = bundle_app(served, settings)
         config = uvicorn.Config(

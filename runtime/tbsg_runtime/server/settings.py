@@ -27,8 +27,12 @@ class Settings:
     uploads: Path | None = None
     read_only: bool = False
     read_annotations: Callable[[list[Path]], Sequence[Any]] | None = None  # to import marks; the runtime has no reader
+    watch: Sequence[Path] = ()  # folders to keep the library up to date with
 
     def __post_init__(self) -> None:
+        for folder in self.watch:
+            if not folder.is_dir():
+                raise TbsgError(f"{folder} is not a folder.")
         if self.token == "":
             raise TbsgError("The token is empty. Give TBSG_TOKEN or --token a long secret, or leave both unset.")
         if self.token and not all("!" <= letter <= "~" for letter in self.token):

@@ -15,13 +15,25 @@ from tbsg_runtime.io.folders import is_there
 from tbsg_runtime.library.catalogue import Catalogue
 from tbsg_runtime.library.library import Library
 from tbsg_runtime.library.places import chosen, short_names
-from tbsg_runtime.library.records import Entry
-from tbsg_runtime.results.occurrences import active_triplets, as_json, occurrences, timeline
+from tbsg_runtime.library.records import Entry, Footage
+from tbsg_runtime.results.hits import Hit, Matched
+from tbsg_runtime.results.occurrences import TIMELINE_POINTS, occurrences, timeline
+from tbsg_runtime.scene.graph import SceneGraph
+from tbsg_runtime.scene.triplets import boxed_triplets
 from tbsg_runtime.server.lane import one_by_one
 from tbsg_runtime.server.service import Found, MinScore, Seconds, Sentence, Service, TopK
+from tbsg_runtime.speech.matching import Asked
 
 UPLOAD_FOLDER = re.compile("[0-9a-f]{16}")
+KEPT_GRAPHS = 8
 InFolder = Annotated[str | None, Query(description="Only videos in this folder: its path, or any end of that.")]
+InVideo = Annotated[str | None, Query(description="Only this video: its id, or any end of its path.")]
+
+
+class SearchHit(Found):
+    id: str
+    matched: Matched
+    words: str  # what was said, if speech matched
 
 
 class Video(BaseModel):
@@ -41,9 +53,23 @@ class Folder(BaseModel):
     videos: int  # at any depth
 
 
+class Boxes(BaseModel):
+    """Left, top, right and bottom, as fractions of the upright picture. They hold from `start` until `end`."""
+
+    time: float  # of the frame that they were seen in
+    start: float
+    end: float
+    subject: tuple[float, float, float, float]
+    object: tuple[float, float, float, float]
+
+
 class Triplet(BaseModel):
     words: str
+    subject: str
+    predicate: str
+    object: str
     spans: list[tuple[float, float]]
+    boxes: list[Boxes]
 
 
 def why_unplayable(entry: Entry) -> str | None:
@@ -58,6 +84,7 @@ class Videos:
     def __init__(self, library: Library, uploads: Path | None) -> None:
         self.library, self._uploads = library, uploads
         self.labels = lru_cache(1)(lambda catalogue: short_names(entry.video for entry in catalogue.entries.values()))
+        self._kept_graph = lru_cache(KEPT_GRAPHS)(self._given_graph)
 
     def listed(self, id: str) -> tuple[Catalogue, Entry]:
         if id not in (catalogue := self.library.catalogue()).entries:
@@ -71,6 +98,18 @@ class Videos:
         if reason := why_unplayable(entry := self.entry(id)):
             raise HTTPException(404, reason)
         return Path(entry.video)
+
+    def graph(self, id: str) -> SceneGraph | None:
+        """The one that the model read; or else one that was given with the video, and that it has no use for."""
+        shown = self.library.graph((entry := self.entry(id)).video)
+        has_boxes = shown is not None and shown.object_box is not None
+        return self._kept_graph(entry.footage) if entry.footage.has_graph and not has_boxes else shown
+
+    def _given_graph(self, footage: Footage) -> SceneGraph | None:
+        return graph.without_features() if (graph := self.library.catalogue().archive.graph(footage)) else None
+
+    def as_json(self, query: str, hits: list[Hit]) -> list[dict[str, Any]]:
+        return [{**hit.as_json(query), "id": self.library.store.video_id(hit.video)} for hit in hits]
 
     def is_upload(self, entry: Entry) -> bool:
         """`--uploads` may name a folder that has other files too."""
@@ -128,30 +167,32 @@ def add_videos(service: Service, videos: Videos) -> None:
     def video(id: str) -> Video:
         return videos.describe(*videos.listed(id))
 
-    @app.get("/videos/{id}/find", response_model=list[Found])
+    @app.get("/videos/{id}/find", response_model=list[SearchHit])
     async def find(id: str, query: Sentence, top_k: TopK = 5, min_score: MinScore = 0.0) -> Any:
-        """Each occurrence of a sentence in one video, best first."""
+        """Each occurrence of a sentence in one video, seen or said, best first."""
 
         def work() -> list[dict[str, Any]]:
-            video = library.encoded(path := videos.entry(id).video)
-            return as_json(path, [query], occurrences(video.pipeline, video, [query], top_k, min_score))
+            path, seen = videos.entry(id).video, []
+            if not Asked.of(query).only_speech:
+                video = library.encoded(path)
+                seen = [Hit(path, *x) for x in occurrences(video.pipeline, video, [query], top_k, min_score)[0]]
+            return videos.as_json(query, library.with_words(query, seen, top_k, min_score, frozenset([id])))
 
         return await model.submit(work)
 
     @app.get("/videos/{id}/timeline")
     async def scores(id: str, query: Sentence) -> list[float]:
-        """At evenly spaced times, the best score of any moment that covers each."""
+        """At evenly spaced times, the best score of any moment that is seen at each."""
 
         def work() -> list[float]:
             video = library.encoded(videos.entry(id).video)
+            if Asked.of(query).only_speech:
+                return [0.0] * TIMELINE_POINTS
             return timeline(video.pipeline, video, query).round(4).tolist()
 
         return await model.submit(work)
 
-    @app.get("/videos/{id}/triplets")
-    async def triplets(id: str, start: Seconds, end: Seconds) -> list[Triplet]:
+    @app.get("/videos/{id}/triplets", response_model=list[Triplet])
+    async def triplets(id: str, start: Seconds, end: Seconds) -> Any:
         """What the scene graph holds between two times, longest-lasting first."""
-        found = await model.submit(
-            lambda: active_triplets(graph, start, end) if (graph := library.graph(videos.entry(id).video)) else []
-        )
-        return [Triplet(words=words, spans=spans) for words, spans in found]
+        return await model.submit(lambda: boxed_triplets(graph, start, end) if (graph := videos.graph(id)) else [])

@@ -1,11 +1,11 @@
 // The search box and the tabs: it shows what the address says.
-import { NO_MOMENT, address, go, link, view } from "./address.js";
+import { NO_MOMENT, address, go, hasSearch, link, search, searchAgain, view } from "./address.js";
 import { showCollection } from "./collection.js";
 import { $, on, plain } from "./common.js";
 import "./improve.js";
 import { showMarks } from "./marklist.js";
 import { showMoment } from "./moment.js";
-import { firstHit, forgetSearch, showResults } from "./results.js";
+import { firstHit, showResults } from "./results.js";
 import { showChosen } from "./rows.js";
 import { about, action, keepInTouch, showError } from "./server.js";
 import "./upload.js";
@@ -24,7 +24,7 @@ function showAddress() {
     $(`${name}-view`).hidden = name !== view();
     Object.assign($(`${name}-tab`), { ariaCurrent: name === view() ? "page" : null, href: link(tabPlace(name)) });
   }
-  $("results-tab").hidden = !query;
+  $("results-tab").hidden = !hasSearch();
   showFilters();
   VIEWS[view()]();
   showTheMoment();
@@ -32,19 +32,14 @@ function showAddress() {
 
 // With none chosen, it is the best result.
 function showTheMoment() {
-  const { video, start, end, query, sentence = query } = address();
-  const chosen = video ? { video, start: parseFloat(start), end: parseFloat(end), query: sentence } : view() === "results" && firstHit();
+  const { video, start, end, at, query, sentence = query } = address();
+  const chosen = video ? { video, start: parseFloat(start), end: parseFloat(end), at: parseFloat(at), query: sentence } : view() === "results" && firstHit();
   $("moment").classList.toggle("asked-for", Boolean(video));
   showMoment(chosen);
   showChosen(chosen);
 }
 
 const tabPlace = (name) => ({ view: name === "results" ? null : name, ...NO_MOMENT });
-
-function search(changes) {
-  forgetSearch();
-  go({ ...changes, top: null, guesses: null, ...NO_MOMENT });
-}
 
 for (const name of Object.keys(VIEWS)) {
   $(`${name}-tab`).onclick = (event) => {
@@ -53,9 +48,13 @@ for (const name of Object.keys(VIEWS)) {
     go(tabPlace(name));
   };
 }
-$("search").onsubmit = action(() => search({ query: plain($("query").value), view: null }));
-$("folder").onchange = () => search({ folder: $("folder").value, within: null });
-$("everywhere").onclick = () => search({ within: null });
+$("search").onsubmit = action(() => search({ query: plain($("query").value) }));
+$("folder").onchange = () => searchAgain({ folder: $("folder").value, within: null });
+$("everywhere").onclick = () => searchAgain({ within: null });
+on("heartbeat", () => {
+  $("query").placeholder = about.has_words ? 'Describe a moment, or put what is said in "quotes"' : "Describe a moment";
+  [$("indexing").hidden, $("indexing").lastChild.value] = [about.indexing === null, about.indexing ?? 0];
+});
 on("address", showAddress);
 on("opened", showAddress);
 on("results", showTheMoment);

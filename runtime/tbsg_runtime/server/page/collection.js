@@ -1,6 +1,6 @@
 // Moments that the user has set aside, to export together. They stay in this browser, apart for each library.
 import { view } from "./address.js";
-import { $, button, isSameSpan, on, span, tell } from "./common.js";
+import { $, button, isSameSpan, middle, on, span, speechOf, tell } from "./common.js";
 import { fill, row } from "./rows.js";
 import { about, action, download, whileBusy } from "./server.js";
 
@@ -14,8 +14,8 @@ function write(moments) {
   tell("collected");
 }
 
-export function toggleCollected({ video, start, end, query, label }) {
-  const [moment, others] = [{ video, start, end, query, label }, read().filter((each) => !isSame(each, { video, start, end }))];
+export function toggleCollected({ video, start, end, query, label, matched, words }) {
+  const [moment, others] = [{ video, start, end, query, label, matched, words }, read().filter((each) => !isSame(each, { video, start, end }))];
   write(isCollected(moment) ? others : [...others, moment]);
 }
 
@@ -27,10 +27,10 @@ function moveUp(moment) {
 }
 
 function collectedRow(moment, place) {
-  const words = { name: moment.label, when: span(moment.start, moment.end), detail: moment.query };
+  const words = { name: moment.label, when: span(moment.start, moment.end), detail: moment.query, speech: speechOf(moment) };
   const up = Object.assign(button("↑", action(() => moveUp(moment)), "Move up"), { disabled: !place });
   const out = button("✕", action(() => toggleCollected(moment)), "Take out of the collection");
-  return row(moment, { ...words, pictureAt: (moment.start + moment.end) / 2 }, up, out);
+  return row(moment, { ...words, picture: middle(moment) }, up, out);
 }
 
 export function showCollection() {
@@ -42,7 +42,7 @@ export function showCollection() {
 
 for (const control of $("exports").querySelectorAll("[data-format]")) {
   control.onclick = action(() => {
-    const json = read().map(({ video, start, end, query }) => ({ id: video, start, end, query }));
+    const json = read().map(({ video, start, end, query, matched, words }) => ({ id: video, start, end, query, matched, words }));
     const asked = { format: control.dataset.format, pad: $("export-pad").value };
     return whileBusy(control, "Exporting…", () => download("export", asked, { method: "POST", json }));
   });

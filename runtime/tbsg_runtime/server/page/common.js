@@ -25,6 +25,8 @@ export function seconds(text) {
 }
 
 export const span = (start, end) => `${clock(start)}\u00a0–\u2060\u00a0${clock(end)}`; // never broken across lines
+export const middle = ({ start, end }) => ({ at: (start + end) / 2, slack: 0.4 * (end - start) }); // for a thumbnail
+export const speechOf = ({ matched, words }) => (words ? `${matched === "both" ? "Seen, and said" : "Said"}: “${words}”` : "");
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 export const plain = (sentence) => sentence.trim().replace(/\s+/g, " ");
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

@@ -1,6 +1,6 @@
 // The list of marks, newest first, with their download and import.
 import { view } from "./address.js";
-import { $, button, count, element, on, span } from "./common.js";
+import { $, button, count, element, on, span, middle } from "./common.js";
 import { VERDICTS, deleteMark, loadMarks, marks } from "./marks.js";
 import { fill, row } from "./rows.js";
 import { about, action, api, download, whileBusy } from "./server.js";
@@ -10,7 +10,7 @@ let most = PAGE;
 
 function markRow(mark) {
   const buttons = about.read_only ? [] : [button("Delete", action(() => deleteMark(mark)), `Delete the mark “${mark.query}”`)];
-  const item = row(mark, { name: mark.query, when: mark.label, pictureAt: (mark.start + mark.end) / 2 }, ...buttons);
+  const item = row(mark, { name: mark.query, when: mark.label, picture: middle(mark) }, ...buttons);
   item.querySelector(".detail").append(
     mark.verdict === "absent" ? "" : `${span(mark.start, mark.end)} `,
     element("span", VERDICTS[mark.verdict], `verdict ${mark.verdict}`),

@@ -1,16 +1,18 @@
 // The chosen moment: its ends, its sentence and verdict, and ways to take it away.
-import { NO_MOMENT, go, note, placeOf } from "./address.js";
+import { NO_MOMENT, go, note, placeOf, search } from "./address.js";
 import { isCollected, toggleCollected } from "./collection.js";
-import { $, clock, element, isSameSpan, latest, on, overlap, plain, seconds, span } from "./common.js";
+import { $, clock, isSameSpan, latest, on, overlap, plain, seconds, speechOf } from "./common.js";
 import { addMark, changeMark, deleteMark, marks, marksOf } from "./marks.js";
 import { closePlayer, openPlayer, playhead, playSpan, seek } from "./player.js";
 import { about, action, api, download, isPassing, showError, whileBusy } from "./server.js";
-import { drawSpan, listenToTimeline, loadScores } from "./timeline.js";
+import { drawSpan, listenToTimeline, loadScores, spokenIn } from "./timeline.js";
+import { loadTriplets } from "./triplets.js";
 import { videoOf } from "./videos.js";
 
 const SHORTEST_S = 0.1;
-const [newestMoment, newestTriplets] = [latest(), latest()];
-let moment; // video, label, duration_s, start, end and query
+const INSIDE_FRAME_S = 0.002; // A time that is rounded down would show the frame before.
+const newestMoment = latest();
+let moment; // video, label, duration_s, start, end and query; and for a picture's result, the time `at` which it is likest
 let mark; // the mark that it came from or was last saved as, as that was then
 let [opening, owed] = [Promise.resolve(), null];
 
@@ -43,15 +45,15 @@ function open(chosen, { id, label, duration_s, video: path }) {
   const end = Math.min(chosen.end > start ? chosen.end : Infinity, duration_s);
   const [before, query] = [moment, plain(chosen.query ?? "")];
   if (before?.video === id && before.query === query && isSameSpan(before, { start, end })) return;
-  moment = { video: id, label, duration_s, start, end, query };
+  moment = { video: id, label, duration_s, start, end, query, at: chosen.at >= 0 ? chosen.at : null };
   mark = marks.find(isMarked);
   $("moment").hidden = false;
   Object.assign($("name"), { textContent: label, title: path });
   $("sentence").value = query;
-  openPlayer(id, duration_s, start);
+  openPlayer(id, duration_s, moment.at === null ? start : moment.at + INSIDE_FRAME_S);
   draw();
   if (before?.video !== id || before.query !== query) loadScores(moment);
-  loadTriplets().catch(showError);
+  loadTriplets(moment).catch(showError);
 }
 
 function draw() {
@@ -59,26 +61,17 @@ function draw() {
   drawSpan(moment);
   for (const side of ["start", "end"]) $(`${side}-time`).value = clock(moment[side]);
   drawVerdict();
+  drawSpeech();
   $("collect").ariaPressed = isCollected(moment);
   $("collect").textContent = isCollected(moment) ? "✓ Collected" : "Collect";
 }
+
+const drawSpeech = () => ($("spoken").textContent = moment ? speechOf(spokenIn(moment)) : "");
 
 function drawVerdict() {
   for (const verdict of ["right", "wrong"]) $(verdict).ariaPressed = marks.find(isMarked)?.verdict === verdict;
   $("absent").ariaPressed = Boolean(absence());
   $("update").hidden = !mark || isMarked(mark) || (mark.verdict === "absent" && mark.query === moment.query);
-}
-
-async function loadTriplets() {
-  $("graph").hidden = true;
-  const triplets = await api(`videos/${moment.video}/triplets`, { start: moment.start, end: moment.end }, newestTriplets());
-  const rows = triplets.map(({ words, spans }) => {
-    const row = element("li");
-    row.append(element("span", words), element("span", spans.map((each) => span(...each)).join(", "), "quiet"));
-    return row;
-  });
-  $("triplets").replaceChildren(...rows);
-  $("graph").hidden = !rows.length;
 }
 
 function drag(side, time) {
@@ -90,7 +83,7 @@ function drag(side, time) {
 
 function settle() {
   note(placeOf(moment));
-  loadTriplets().catch(showError);
+  loadTriplets(moment).catch(showError);
 }
 
 // Dragging a right mark's end corrects that mark. Any other change may be meant as a second one, so it waits.
@@ -152,7 +145,7 @@ listenToTimeline({
   onDrag: drag,
   onDrop: action(drop),
   onPeak: ({ start, end }) => {
-    go(placeOf({ ...moment, start, end }));
+    go(placeOf({ ...moment, start, end, at: null }));
     play();
   },
 });
@@ -180,12 +173,18 @@ $("within").onclick = () => {
   go({ within: moment.video, folder: null, top: null, ...(moment.query ? { query: moment.query, view: null, ...NO_MOMENT } : {}) });
   $("query").focus();
 };
-$("collect").onclick = action(() => toggleCollected(moment));
+$("similar").onclick = () => search({ like: moment.video, from: moment.start, to: moment.end, within: null });
+$("collect").onclick = action(() => toggleCollected({ ...moment, ...spokenIn(moment) }));
 $("clip").onclick = action(() => {
   const asked = { start: moment.start, end: moment.end, pad: $("pad").value };
   return whileBusy($("clip"), "Cutting…", () => download(`videos/${moment.video}/clip`, asked));
 });
-on("chosen", () => play().then(() => getComputedStyle($("moment")).position === "static" && $("moment").scrollIntoView()));
+on("chosen", async () => {
+  await opening;
+  if (moment?.at === null) playSpan(moment); // A picture's result waits at its frame.
+  if (getComputedStyle($("moment")).position === "static") $("moment").scrollIntoView();
+});
+on("peaks", drawSpeech);
 on("marks", followMarks);
 on("collected", draw);
 on("heartbeat", () => owed && showMoment(owed));

@@ -7,12 +7,12 @@ const moments = new WeakMap();
 let chosen;
 
 // `moment` has a video's id, and may have start, end and query. Without `video`, the row chooses nothing.
-export function row(moment, { name, when, detail = "", pictureAt, title = "" }, ...buttons) {
+export function row(moment, { name, when, detail = "", speech = "", picture, title = "" }, ...buttons) {
   const item = copyOf("row");
   const part = (selector) => item.querySelector(selector);
-  for (const [key, text] of Object.entries({ name, when, detail })) part(`.${key}`).textContent = text;
-  if (moment.video && pictureAt !== undefined) {
-    const src = url(`videos/${moment.video}/thumbnail`, { at: pictureAt.toFixed(2) });
+  for (const [key, text] of Object.entries({ name, when, detail, speech })) part(`.${key}`).textContent = text;
+  if (moment.video && picture) {
+    const src = url(`videos/${moment.video}/thumbnail`, { at: picture.at.toFixed(3), slack: picture.slack.toFixed(2) });
     Object.assign(part("img"), { src, hidden: false, onerror: () => (part("img").hidden = true) });
   }
   Object.assign(part(".row"), { title, disabled: !moment.video, ariaCurrent: isChosen(moment) });

@@ -1,5 +1,5 @@
 // The timeline: the score over time with its peaks, the moment's two handles, and the playhead.
-import { $, clock, latest, on } from "./common.js";
+import { $, clock, latest, on, overlap, tell } from "./common.js";
 import { playhead, seek } from "./player.js";
 import { api, isPassing, showError } from "./server.js";
 
@@ -10,6 +10,12 @@ const newestScores = latest();
 let [moment, peaks, isOwed] = [undefined, [], false];
 
 const percent = (time) => `${Math.min(100, (100 * time) / moment.duration_s)}%`;
+
+// What was said in a span, of all that matches the sentence.
+export function spokenIn(span) {
+  const [{ matched, words } = {}] = peaks.filter((each) => each.words && overlap(each, span)).sort((one, other) => overlap(other, span) - overlap(one, span));
+  return { matched, words };
+}
 
 function timeAt(x) {
   const { left, width } = $("timeline").getBoundingClientRect();
@@ -29,15 +35,21 @@ export function drawSpan(shown) {
 export async function loadScores({ video, query }) {
   const options = newestScores();
   [peaks, isOwed] = [[], false];
+  tell("peaks");
   $("curve").setAttribute("points", "");
   $("scale").textContent = query ? "Loading the scores…" : "";
   if (!query) return;
   try {
     const asked = [["timeline", { query }], ["find", { query, top_k: 125 }]];
     const [scores, found] = await Promise.all(asked.map(([route, each]) => api(`videos/${video}/${route}`, each, options)));
+    for (const { start, end, score } of found.filter((each) => each.words)) { // The curve is of what is seen.
+      const [first, last] = [start, end].map((time) => (scores.length * time) / moment.duration_s);
+      for (let index = Math.floor(first); index < Math.min(last, scores.length); index++) scores[index] = Math.max(scores[index], score);
+    }
     const top = Math.min(1, Math.max(0.2, 1.1 * Math.max(...scores)));
     const points = scores.map((score, index) => `${(1000 * index) / scores.length},${100 - (100 * score) / top}`);
     peaks = found.filter((each) => each.score >= LEAST_PEAK * found[0].score);
+    tell("peaks");
     $("curve").setAttribute("points", `0,100 ${points.join(" ")} 1000,100`);
     $("scale").textContent = `score, up to ${top.toFixed(2)}`;
   } catch (error) {

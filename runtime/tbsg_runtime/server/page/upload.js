@@ -1,5 +1,6 @@
 // Send files one after another, and show each one's progress: first the upload, then its indexing.
 import { $, button, element, on, pause } from "./common.js";
+import { isPicture, searchWith } from "./picture.js";
 import { UNREACHABLE, about, api, isPassing, refresh, refusal, showError, url } from "./server.js";
 
 const [POLL_MS, RETRY_MS] = [400, 2000];
@@ -90,13 +91,16 @@ $("files").onchange = () => {
 addEventListener("dragover", (event) => {
   if (!hasFiles(event)) return;
   event.preventDefault();
-  $("drop").hidden = !about?.uploads;
+  const offers = [about?.uploads && "videos to add them", about?.by_picture && "a picture to search with it"].filter(Boolean);
+  Object.assign($("drop"), { hidden: !offers.length, textContent: `Drop ${offers.join(", or ")}` });
 });
 addEventListener("dragleave", (event) => event.relatedTarget || ($("drop").hidden = true));
 addEventListener("drop", (event) => {
   if (!hasFiles(event)) return;
   event.preventDefault();
   $("drop").hidden = true;
+  const { files } = event.dataTransfer;
+  if (files.length && [...files].every(isPicture)) return files.length === 1 ? searchWith(files[0]) : showError(new Error("Drop one picture at a time."));
   if (!about?.uploads) return showError(new Error("This server takes no uploads."));
   for (const item of [...event.dataTransfer.items].filter((each) => each.kind === "file")) {
     const entry = item.webkitGetAsEntry();

@@ -1,6 +1,6 @@
 // The list of videos, and the filters that keep a search to a folder or to one video.
 import { NO_MOMENT, address, go, view } from "./address.js";
-import { $, button, clock, count, latest, on } from "./common.js";
+import { $, button, clock, count, latest, middle, on } from "./common.js";
 import { fill, row } from "./rows.js";
 import { about, action, api, isPassing, refresh, showError } from "./server.js";
 
@@ -26,7 +26,7 @@ async function remove(video) {
 
 function videoRow(video) {
   const words = { name: video.label, when: clock(video.duration_s), title: video.video };
-  const extra = video.playable ? { pictureAt: video.duration_s / 2 } : { detail: "No file to play" };
+  const extra = video.playable ? { picture: middle({ start: 0, end: video.duration_s }) } : { detail: "No file to play" };
   const buttons = video.uploaded && about.uploads ? [button("Remove", action(() => remove(video)), `Remove ${video.label}`)] : [];
   return row({ video: video.id }, { ...words, ...extra }, ...buttons);
 }
@@ -47,7 +47,7 @@ async function list(earlier) {
 }
 
 export function showVideos() {
-  const how = about.uploads ? "Drop videos on this page, or run tbsg index." : "Fill it with tbsg index.";
+  const how = about.watching ? "Videos appear here as they arrive in the watched folder." : about.uploads ? "Drop videos on this page, or run tbsg index." : "Fill it with tbsg index.";
   $("size").textContent = about.videos
     ? `${count(about.videos, "video")} to search. Describe what happens, such as “a person opens the door”.`
     : `The library is empty. ${how}`;
