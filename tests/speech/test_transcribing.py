@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -55,7 +54,7 @@ def test_it_goes_on_from_the_last_window_after_a_kill(long_talk, windows, monkey
     hear = Whisper.__call__
 
     def killed(self, *arguments):
-        if len(windows) == 2:
+        if windows:
             raise KeyboardInterrupt
         return hear(self, *arguments)
 
@@ -68,7 +67,7 @@ def test_it_goes_on_from_the_last_window_after_a_kill(long_talk, windows, monkey
 
 def test_what_whisper_stops_short_of_is_given_to_it_again(long_talk, windows, monkeypatch):
     hear = Whisper.__call__
-    monkeypatch.setattr(Whisper, "__call__", lambda *arguments: hear(*arguments)[: 15 if len(windows) == 1 else None])
+    monkeypatch.setattr(Whisper, "__call__", lambda *arguments: (hear(*arguments)[0][:15], "en"))
     check(Transcript(long_talk[0], speech=True), long_talk[1])
 
 
@@ -117,11 +116,11 @@ def tiny(tmp_path_factory):
 def test_a_folder_is_converted_once_and_runs(tiny, monkeypatch):
     samples = np.random.default_rng(0).standard_normal(2 * tones.RATE, np.float32) / 10
     model = Whisper(str(tiny), 1)
-    assert model(samples, Counter()) == []  # It doubts its own nonsense.
+    assert model(samples, None) == ([], None)  # It doubts its own nonsense.
     monkeypatch.setattr("tbsg_runtime.speech.conversion._convert", None)
     model, text = Whisper(str(tiny), 1), " Où est-il? 今天 ok"
     monkeypatch.setattr(model, "_tokens", lambda *_: model._tokeniser.encode(text).ids)
-    words = model(samples, Counter())
+    words, _ = model(samples, None)
     assert [word.text for word in words] == [" Où", " est-il?", " 今", "天", " ok"]
     times_s = [word.start for word in words]
     assert times_s == sorted(times_s) and all(0 <= word.start <= word.end <= 2 for word in words)

@@ -71,6 +71,7 @@ class Transcriber:
 
         sizes = [round(copies[0].footage.duration_s) + 1 for copies in wanted.values()]
         task = f"Transcribing {len(wanted):,} video{'s' * (len(wanted) > 1)}"
-        with as_finished(hear, list(wanted), sizes, task, 1) as finished:
+        # Videos side by side keep the cores busy where each is a single window.
+        with as_finished(hear, list(wanted), sizes, task, whisper.at_once) as finished:
             for each in finished:
                 yield from each

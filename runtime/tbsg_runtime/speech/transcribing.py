@@ -2,9 +2,11 @@
 
 import json
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from tbsg_runtime.base.console import log, meter
 from tbsg_runtime.base.errors import naming
+from tbsg_runtime.base.threads import ahead
 from tbsg_runtime.io.storage import cache_folder, digest
 from tbsg_runtime.io.video import sound
 from tbsg_runtime.io.video.frames import KIND, Frames
@@ -33,9 +36,15 @@ class Slice(NamedTuple):
     voice: float
 
 
+class Heard(NamedTuple):
+    words: list[Word]  # at the video's times
+    language: str | None
+    done: int  # the place of the next slice
+
+
 def transcribe(video: Path, whisper: Whisper, duration_s: float) -> list[Word]:
     """Each window's words are noted in the cache, so after a kill it goes on from the last."""
-    frames, languages = Frames(video), Counter[str]()
+    frames = Frames(video)
     with naming(video, KIND):
         if not sound.has_sound(video):
             return []
@@ -51,12 +60,9 @@ def transcribe(video: Path, whisper: Whisper, duration_s: float) -> list[Word]:
                         tell(each.place * SLICE_S)
                     yield each
 
-            waiting: list[Slice] = []
-            voiced = _voiced(slices())
-            while waiting := waiting + [each for _, each in zip(range(WINDOW - len(waiting)), voiced, strict=False)]:
-                heard, used = _hear(waiting[: _quietest(waiting)], whisper, languages)
-                notes.add(heard, waiting[used - 1].place + 1)
-                words, waiting = words + heard, waiting[used:]
+            for heard, _, done in _heard(_windows(_voiced(slices())), whisper):
+                notes.add(heard, done)
+                words += heard
     notes.discard()
     return words
 
@@ -84,32 +90,42 @@ def _voiced(slices: Iterable[Slice]) -> Iterator[Slice]:
             before.clear()
 
 
-def _quietest(slices: list[Slice]) -> int:
-    """Where to end a full window, so that no word is cut in two."""
-    if len(slices) < WINDOW:
-        return len(slices)
-    clues = [each.voice + float(each.samples.std()) for each in slices[LEAST_WINDOW:]]
-    return LEAST_WINDOW + 4 + int(np.convolve(clues, np.ones(9), "valid").argmin())
+def _windows(voiced: Iterator[Slice]) -> Iterator[list[Slice]]:
+    """A full one ends where it is quietest, so that no word is cut in two."""
+    waiting: list[Slice] = []
+    while len(waiting := [*waiting, *islice(voiced, WINDOW - len(waiting))]) == WINDOW:
+        clues = [each.voice + float(each.samples.std()) for each in waiting[LEAST_WINDOW:]]
+        end = LEAST_WINDOW + 4 + int(np.convolve(clues, np.ones(9), "valid").argmin())
+        yield waiting[:end]
+        del waiting[:end]
+    if waiting:
+        yield waiting
 
 
-def _hear(window: list[Slice], whisper: Whisper, languages: Counter[str]) -> tuple[list[Word], int]:
-    """Its words at the video's times, and how many slices are done with."""
+def _heard(windows: Iterator[list[Slice]], whisper: Whisper) -> Iterator[Heard]:
+    """The first words tell the usual language. The windows after them are heard side by side."""
+    for window in windows:
+        yield (first := _hear(window, whisper, None))
+        if first.words:
+            yield from ahead(partial(_hear, whisper=whisper, language=first.language), windows, whisper.at_once)
+
+
+def _hear(window: list[Slice], whisper: Whisper, language: str | None) -> Heard:
     places, voiced = np.array([each.place for each in window]), np.array([each.voice >= VOICED for each in window])
-    if not voiced.any():
-        return [], len(window)
     words, last = [], 0
-    for text, start, end in whisper(np.concatenate([each.samples for each in window]), languages):
+    found, language = whisper(np.concatenate([x.samples for x in window]), language) if voiced.any() else ([], None)
+    for text, start, end in found:
         first = min(int(start / SLICE_S), len(window) - 1)
         span = np.arange(first, np.clip(math.ceil(end / SLICE_S), first + 1, len(window)))
         # A word is stretched back over any pause before it, and over what was left out. So it is the last voice there.
         span = span[voiced[span]] if voiced[span].any() else span
         runs = np.split(span, np.flatnonzero(np.diff(places[span]) > MARGIN / 2) + 1)
-        span = max(reversed(runs), key=lambda run: min(len(run), LEAST_VOICED))
-        words.append(
-            Word(text, int(places[span[0]]) * SAMPLES / RATE, int(places[last := span[-1]] + 1) * SAMPLES / RATE)
-        )
-    stopped_early = last > UNHEARD and voiced[last:].sum() > UNHEARD
-    return list(_with_their_sentences(words)), int(last) + 1 if stopped_early else len(window)
+        first, last = max(reversed(runs), key=lambda run: min(len(run), LEAST_VOICED))[[0, -1]]
+        words.append(Word(text, window[first].place * SAMPLES / RATE, (window[last].place + 1) * SAMPLES / RATE))
+    words = list(_with_their_sentences(words))
+    if last > UNHEARD and voiced[last:].sum() > UNHEARD:
+        words += _hear(window[last + 1 :], whisper, language).words
+    return Heard(words, language, window[-1].place + 1)
 
 
 def _with_their_sentences(words: list[Word]) -> Iterator[Word]:

@@ -2,7 +2,6 @@
 
 import re
 import zlib
-from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from itertools import accumulate
@@ -23,6 +22,7 @@ BEAMS, MOST_TOKENS = 5, 224
 MOST_REPETITION = 2.4  # Text that never ends, and compresses further than this, is a loop.
 DOUBTFUL, NONSENSE = -0.7, -1.1  # mean log-probabilities of a token
 SURE_LANGUAGE = 0.8
+MOST_AT_ONCE = 8
 Speech = bool | str | Path | None  # what callers ask for: whether to transcribe, or with which model
 
 
@@ -53,7 +53,7 @@ def spectrogram(samples: np.ndarray, mels: int) -> np.ndarray:
 
 
 class Whisper:
-    """It runs on the CPU, in INT8."""
+    """It runs on the CPU, in INT8. Its decoder gains little from threads, so it takes several calls `at_once`."""
 
     def __init__(self, name: str, threads: int) -> None:
         with needing("speech", "Transcribing"):
@@ -63,28 +63,28 @@ class Whisper:
 
             folder = converted(name)
         self.name, self._view = name, ctranslate2.StorageView.from_array
+        self.at_once = min(threads, MOST_AT_ONCE)
         with reading(folder, KIND):
-            self._model = ctranslate2.models.Whisper(str(folder), compute_type="int8", intra_threads=threads)
+            self._model = ctranslate2.models.Whisper(
+                str(folder), compute_type="int8", inter_threads=self.at_once, intra_threads=threads // self.at_once
+            )
             self._tokeniser = Tokenizer.from_file(str(folder / TOKENISER))
-        self._id: Callable[[str], Any] = self._tokeniser.token_to_id
+        self._id: Callable[..., Any] = self._tokeniser.token_to_id
 
-    def __call__(self, samples: np.ndarray, languages: Counter[str]) -> list[Word]:
-        """`languages` is the evidence from the rest of the video, and is added to."""
+    def __call__(self, samples: np.ndarray, language: str | None) -> tuple[list[Word], str | None]:
+        """The words and their language, which is the one given unless it is sure of another."""
         encoded = self._model.encode(self._view(spectrogram(samples, self._model.n_mels)[None]))
         prompt = [self._id("<|startoftranscript|>")]
         if self._model.is_multilingual:
-            prompt += [self._id(self._language(encoded, languages, len(samples))), self._id("<|transcribe|>")]
+            likeliest, chance = self._model.detect_language(encoded)[0][0]
+            language = language if language and chance < SURE_LANGUAGE else likeliest
+            prompt += [self._id(language), self._id("<|transcribe|>")]
         if not (tokens := self._tokens(encoded, prompt, len(samples) / RATE)):
-            return []
+            return [], None
         (aligned,) = self._model.align(encoded, prompt, [tokens], len(samples) // HOP)
         token, frame = np.array(aligned.alignments).T
         starts_s = frame[np.searchsorted(token, range(len(tokens) + 1)).clip(max=len(frame) - 1)] * TOKEN_S
-        return self._words(tokens, starts_s)
-
-    def _language(self, encoded: Any, languages: Counter[str], weight: int) -> str:
-        (chances,) = self._model.detect_language(encoded)
-        languages.update({name: round(chance * weight) for name, chance in chances})
-        return chances[0][0] if chances[0][1] > SURE_LANGUAGE else languages.most_common(1)[0][0]
+        return self._words(tokens, starts_s), language
 
     def _tokens(self, encoded: Any, prompt: list[int], length_s: float) -> list[int]:
         """None that it doubts. Its own timestamps keep it from skipping ahead, but are too coarse to use."""
