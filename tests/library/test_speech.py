@@ -103,6 +103,18 @@ def test_a_transcript_is_made_once_and_follows_its_video(library, folder, decode
     assert library.store.table("words").count_rows() == 0
 
 
+def test_a_library_of_silence_finds_no_words_until_it_has_some(library, folder, monkeypatch):
+    tones.stand_in(monkeypatch)
+    tones.write_talk(folder / "a.mkv", {}, 4)
+    for _ in range(2):  # The second time, the table has been emptied.
+        library.index(folder, speech=True)
+        assert not places(library, "alpha bravo") and library.search("alpha")[0].matched == "picture"
+        write_cues(folder / "a.srt", "alpha bravo")
+        library.index(folder)
+        assert places(library, "alpha bravo") == [("a.mkv", 0)]
+        (folder / "a.srt").unlink()
+
+
 def test_a_model_that_cannot_be_had_loses_nothing(library, folder, monkeypatch):
     tones.write_talk(folder / "a.mkv", {2: "alpha"}, 4)
     with pytest.raises(TbsgError, match="is not a folder"):

@@ -178,7 +178,7 @@ class Store:
         self.check_writable()
         with self.writing():
             table = self.latest()
-            if data.get(WORDS):
+            if WORDS in data:  # A transcript may be empty.
                 self._ensure_words()
             for name, records in data.items():
                 self.add(name, records)
