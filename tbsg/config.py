@@ -17,6 +17,7 @@ from tbsg_runtime.io.storage import Frozen
 
 class GraphConfig(GraphRules):
     enabled: bool = True
+    derive: bool = True  # whether, with no graphs given, they are derived from the rows
     width: int = Field(256, ge=8, le=2048)
     attention_layers: int = Field(2, ge=0, le=16)
     gcn_layers: int = Field(3, ge=0, le=16)
@@ -178,7 +179,7 @@ PRESETS = {
     "fast": Config(
         preset="fast",
         model=FastConfig(),
-        graph=GraphConfig(width=32, directed=True, t_max="clip"),
+        graph=GraphConfig(derive=False, width=32, directed=True, t_max="clip"),
         train=TrainConfig(
             epochs=15,
             batch_videos=16,

@@ -110,7 +110,7 @@ def _row(row: Row, wanted: Table, base: Config, parts: list[Split], seeds: int, 
 
 def run_table(wanted: Table, base: Config, parts: list[Split], seeds: int, out: Path) -> dict[str, Any]:
     backbone = f"{parts[0].train.backbone}{'+glove' * (base.text.encoder == 'glove')}"
-    rows = []
+    base, rows = base.changed({"graph": {"derive": True}}), []  # Every experiment of the paper's has graphs.
     for row in wanted.rows:
         values = _row(row, wanted, base, parts, seeds, out)
         paper = row.paper.get(backbone, ()) if isinstance(row.paper, dict) else row.paper

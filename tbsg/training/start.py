@@ -41,6 +41,10 @@ def graph_spec(config: Config, data: Dataset) -> GraphSpec | None:
             "The graph stream is off: no --graphs were given, and none can be derived from %s rows.", data.spec.backbone
         )
         return None
+    if not config.graph.derive:
+        if config.graph != PRESETS["fast"].graph:
+            log.warning("The graph settings have no effect: no --graphs were given, and graph.derive is false.")
+        return None
     return GraphSpec(source=CLIP_SOURCE, features={}, rules=config.graph.rules, t_max_s=t_max_s)
 
 
@@ -83,6 +87,8 @@ def create_run(
 
     if isinstance(config.model, FastConfig):
         config = config.changed({"model": _settled(config.model, config, training, text)})
+    if init and init.spec.derives_graph:
+        config = config.changed({"graph": {"derive": True}})
     graph = graph_spec(config, training)
     if init and graph and init.spec.graph:
         graph = graph.model_copy(update={"t_max_s": init.spec.graph.t_max_s})

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ from tbsg.training.augment import Example, augment
 from tbsg.training.parent import Parent
 from tbsg.training.run import Run
 from tbsg.training.start import create_run
-from tests.helpers import TINY, as_options, tiny, train_on_sample, write_data
+from tests.helpers import TINY, WIDE_TEXT, as_options, tiny, train_on_sample, write_data
 
 CPU = torch.device("cpu")
 
@@ -64,12 +65,21 @@ def test_only_directed_edges_tell_cup_on_box_from_box_on_cup(tmp_path):
     assert 30 < solved(False) < 70  # It finds the pair, and guesses which is which.
 
 
-def test_mixed_precision_on_a_cpu_is_near_fp32_and_not_the_default(tmp_path):
-    def loss(name, *settings):
-        run = train_on_sample(tmp_path / name, tiny("paper", "train.epochs=1", *settings), sample(8))
-        return json.loads((run.folder / "metrics.jsonl").read_text())["loss"]
+def test_fast_derives_graphs_only_if_asked_or_if_its_parent_has_them(tmp_path, caplog):
+    write_data(tmp_path, videos=4, width=512)
+    files = DataFiles(annotations=[tmp_path / "all.txt"], features=[tmp_path / "features"], backbone="clip", step_s=1)
+    data = open_dataset(files)
 
-    assert 0 < abs(loss("half", "train.mixed_precision=true") / loss("default") - 1) < 0.02
+    def start(name, *settings, data=data, init=None):
+        return create_run(tmp_path / name, tiny("fast", *WIDE_TEXT, *settings), data, files, init)
+
+    assert start("default").record.spec.graph is None and "no effect" not in caplog.text
+    assert start("idle", "graph.gcn_layers=1").record.spec.graph is None and "no effect" in caplog.text
+    given = open_dataset(files.model_copy(update={"graphs": tmp_path / "graphs"}))
+    assert start("given", data=given).record.spec.graph.source == "synthetic"
+    asked = start("asked", "graph.derive=true")
+    parent = replace(Parent.of(asked), model=asked.initial_model)
+    assert parent.spec.derives_graph and start("child", init=parent).record.spec.derives_graph
 
 
 def test_metrics_go_to_the_log_and_to_tensorboard(runs):
@@ -155,9 +165,10 @@ def test_mixed_precision_gives_nearly_the_same_loss(runs, preset):
     """The GPU's autocast path, run in bfloat16 on the CPU."""
     run, losses = runs(preset), []
     batch = batches.Batches(run, run.split(sample())[0]).batch(0, CPU)
-    for mixed in (False, True):
-        step = trainer.Trainer(run.model(), 10, CPU)
-        step.mixed_precision = mixed
+    for settings in ([], ["train.mixed_precision=true"]):
+        model = run.model()
+        model.config = model.config.with_settings(settings)
+        step = trainer.Trainer(model, 10, CPU)
         step.train_on(batch)
         losses.append(float(step.epoch_loss))
     assert losses[1] == pytest.approx(losses[0], rel=0.05) and losses[1] != losses[0]
