@@ -20,6 +20,7 @@ from tbsg import config
 from tbsg_cli import main as cli
 from tbsg_runtime.backends import engines
 from tbsg_runtime.backends.cuda_device import CudaDevice
+from tests import tones
 from tests.helpers import WIDE_TEXT, tiny, write_data
 from tests.imports import sttran_entry, write_action_genome
 from tests.videos import write_scenes
@@ -110,6 +111,7 @@ def test_the_page_can_be_followed(page, files, made, tbsg, tmp_path, monkeypatch
     for preset in config.PRESETS:
         monkeypatch.setitem(config.PRESETS, preset, tiny(preset, *WIDE_TEXT, "train.epochs=1"))
     monkeypatch.setattr(engines, "LIBRARIES", engines.LIBRARIES * CudaDevice.present())  # Engines have their own tests.
+    tones.stand_in(monkeypatch)
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     if page.name == "deployment.md":
         if not made:

@@ -45,6 +45,7 @@ def test_a_library_is_searched_and_takes_more(answers):
         hits = library.search(answers["sentence"], 5)
         assert [hit.video for hit in hits] == [hit[0] for hit in answers["search"]]
         np.testing.assert_allclose([hit[1:] for hit in hits], [hit[1:] for hit in answers["search"]], atol=1e-3)
+        assert [[*hit[1:3], hit.words] for hit in library.search('"mind the gap"')] == answers.get("said", [])
         stored, original = library.graph(library.videos[0]), SceneGraph.load(VIDEO[1])
         np.testing.assert_array_equal(stored.relation_predicate, original.relation_predicate)
         assert library.index("features").counts["renamed"] == 3

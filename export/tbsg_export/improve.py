@@ -27,6 +27,7 @@ from tbsg_runtime.library.library import Library
 from tbsg_runtime.library.mark_files import annotation
 from tbsg_runtime.library.marks import Mark, Marks
 from tbsg_runtime.library.records import Entry
+from tbsg_runtime.speech.matching import Asked
 
 FOLDS = 3
 LEAST_SENTENCES = 6  # with a right moment, in at least `FOLDS` videos
@@ -72,7 +73,7 @@ def _lines(library: Library) -> list[Line]:
     groups: dict[tuple[str, str], list[Mark]] = defaultdict(list)
     entries: dict[str, Entry] = {}
     for mark, entry in Marks(library).placed():
-        if entry:
+        if entry and not Asked.of(mark.query).only_speech:  # A quoted phrase says nothing of the picture.
             entries.setdefault(name := f"v{digest(entry.sha256 or entry.footage.content)}", entry)
             groups[name, mark.query].append(mark)
     return [

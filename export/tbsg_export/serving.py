@@ -17,7 +17,10 @@ TRAINING_ONLY = {
     *("defusedxml", "hatchling", "huggingface-hub", "matplotlib", "onnx", "open-clip-torch", "openpyxl", "packaging"),
     *("scipy", "tensorboard", "torch"),
 }
-LIBRARY_ONLY = {"lancedb", "numkong", "opentimelineio", "otio-cmx3600-adapter", "otio-fcp-adapter", "watchfiles"}
+LIBRARY_ONLY = {
+    *("lancedb", "numkong", "rapidfuzz", "watchfiles"),
+    *("opentimelineio", "otio-cmx3600-adapter", "otio-fcp-adapter"),
+}
 BY_MACHINE = {"cuda-bindings", "onnxruntime", "onnxruntime-gpu"}
 DOCKERFILE = """\
 # docker build -t moments . && docker run -e TBSG_TOKEN=a-secret -p 8000:8000 {gpus}moments
