@@ -4,7 +4,9 @@ import { seek } from "./player.js";
 import { api } from "./server.js";
 
 const COLOURS = 8;
-const SAME_THING = 0.2; // the least overlap of a box with its place in the next frame
+const SAME_THING = 0.1; // the least overlap of a box with its place in the next frame
+const ROOM_ABOVE = 0.12; // of the picture, for a label
+const PARTS = ["subject", "object"];
 const player = $("player");
 const newest = latest();
 let [triplets, only] = [[], null];
@@ -41,19 +43,16 @@ function shared(one, other) {
   return both / (area(one) + area(other) - both) || 0;
 }
 
-// A box is exact at one time. Between two such times it glides, if it is seen again nearby.
-function now({ boxes }) {
-  const time = player.currentTime;
-  const near = boxes.filter((each) => Math.abs(each.time - time) <= each.end - each.start);
-  return near.filter((each) => each.start <= time && time < each.end).map((pair) => {
-    const others = near.filter((each) => (each.time - time) * (pair.time - time) < 0);
-    const glide = (part) => {
-      const [next] = others.toSorted((one, other) => shared(other[part], pair[part]) - shared(one[part], pair[part]));
-      const share = next && shared(next[part], pair[part]) >= SAME_THING ? (time - pair.time) / (next.time - pair.time) : 0;
-      return pair[part].map((edge, side) => (share ? edge + share * (next[part][side] - edge) : edge));
-    };
-    return { subject: glide("subject"), object: glide("object"), exact: pair };
-  });
+const now = ({ boxes }) => boxes.filter((each) => each.start <= player.currentTime && player.currentTime < each.end);
+
+// A box is exact at one time. From there it glides to where its thing is seen next, and if it is not, it fades.
+function glided(name, edges, pair) {
+  const ahead = player.currentTime - pair.time;
+  const isNext = (each) => (each.time - pair.time) * ahead > 0 && Math.abs(each.time - pair.time) < 1.5 * (pair.end - pair.start);
+  const seen = (triplet, part) => (triplet[part] === name ? triplet.boxes.filter(isNext).map((each) => ({ time: each.time, edges: each[part] })) : []);
+  const [next] = triplets.flatMap((each) => PARTS.flatMap((part) => seen(each, part))).sort((one, other) => shared(other.edges, edges) - shared(one.edges, edges));
+  if (!next || shared(next.edges, edges) < SAME_THING) return [edges, 1 - (1.4 * Math.abs(ahead)) / (pair.end - pair.start)];
+  return [edges.map((edge, side) => edge + (ahead / (next.time - pair.time)) * (next.edges[side] - edge)), 1];
 }
 
 function draw() {
@@ -65,12 +64,13 @@ function draw() {
     const colour = `colour-${place % COLOURS}`;
     $("triplets").children[place].classList.toggle("now", pairs.length > 0);
     for (const pair of !only || only === triplet ? pairs : []) {
-      const [subject] = ["subject", "object"].map((part) => {
-        const key = `${triplet[part]} ${pair.exact[part]}`;
-        return things.get(key) ?? things.set(key, box(triplet[part], pair[part], colour)).get(key);
+      const [label] = PARTS.map((part) => {
+        const key = `${triplet[part]} ${pair[part]}`;
+        if (!things.has(key)) things.set(key, box(triplet[part], colour, ...glided(triplet[part], pair[part], pair)));
+        return things.get(key).firstChild;
       });
       const said = `${triplet.predicate} ${triplet.object}`;
-      if (![...subject.children].some((each) => each.textContent === said)) subject.append(element("span", said, colour));
+      if (![...label.children].some((each) => each.textContent === said)) label.append(element("span", said, colour));
     }
   });
   const scale = Math.min(clientWidth / videoWidth, clientHeight / videoHeight) || 0; // The player leaves bars beside the picture.
@@ -78,10 +78,10 @@ function draw() {
   $("boxes").replaceChildren(...things.values());
 }
 
-function box(name, [left, top, right, bottom], colour) {
+function box(name, colour, [left, top, right, bottom], opacity) {
   const [thing, percent] = [element("div", "", colour), (share) => `${100 * share}%`];
-  Object.assign(thing.style, { left: percent(left), top: percent(top), width: percent(right - left), height: percent(bottom - top) });
-  thing.append(element("b", name));
+  Object.assign(thing.style, { left: percent(left), top: percent(top), width: percent(right - left), height: percent(bottom - top), opacity });
+  thing.appendChild(element("p", "", top > ROOM_ABOVE ? "above" : "")).append(element("b", name));
   return thing;
 }
 
