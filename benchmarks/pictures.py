@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("library")
     parser.add_argument("--frames", type=int, default=200, help="from each folder")
     parser.add_argument("--sides", type=float, nargs=2, default=(0.5, 0.95))
-    parser.add_argument("--seed", type=int, default=7)
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--speed-with", type=Path)
     options = parser.parse_args()
     rng, folders, rows = np.random.default_rng(options.seed), defaultdict(list), []

@@ -14,6 +14,7 @@ from tbsg_runtime.library.catalogue import Block, Catalogue
 from tbsg_runtime.library.row_codes import Probe, RowCodes
 
 LOUD = 1e5  # The codes take from each product what a row has with any sentence. Beside so long a probe, that vanishes.
+SAMPLED = 48
 _made: WeakKeyDictionary[Retriever, dict[tuple[tuple[str, int], ...], RowCodes]] = WeakKeyDictionary()
 _making = threading.Lock()
 
@@ -23,6 +24,14 @@ def estimates(retriever: Retriever, catalogue: Catalogue, unit: np.ndarray) -> n
     blocks, probe = catalogue.blocks(retriever.cores), Probe.of(LOUD * unit)
     codes = [block.codes for block in blocks if block.codes] or _own_codes(retriever, catalogue, blocks)
     return np.concatenate(spread(lambda each: each.matches(probe)[1], codes, retriever.cores)) / LOUD
+
+
+def mean_row(retriever: Retriever, catalogue: Catalogue) -> np.ndarray:
+    """At unit length each, of one row from each of some windows that are spread over the library."""
+    chosen = np.unique(np.linspace(0, len(catalogue.ids) - 1, SAMPLED).astype(int)).tolist()
+    middles = [(catalogue.footage(row), sum(catalogue.windows[row][:2]) // 2) for row in chosen]
+    rows = catalogue.archive.rows([(footage, at, at + 1) for footage, at in middles if footage.row_count])
+    return unit_rows(np.concatenate(rows)[:, retriever.spec.rows.shared_columns]).mean(axis=0) if rows else np.zeros(1)
 
 
 def _own_codes(retriever: Retriever, catalogue: Catalogue, blocks: Sequence[Block]) -> list[RowCodes]:

@@ -18,7 +18,7 @@ from tbsg_runtime.core.encoder import Encoder
 from tbsg_runtime.encoders.image import centre_square
 from tbsg_runtime.io.video.clock import ROUNDING_S
 from tbsg_runtime.library.catalogue import Catalogue
-from tbsg_runtime.library.likeness import Cosines, estimates
+from tbsg_runtime.library.likeness import Cosines, estimates, mean_row
 from tbsg_runtime.library.origins import Origin, origin
 from tbsg_runtime.library.records import Entry
 from tbsg_runtime.library.search import Request
@@ -30,6 +30,7 @@ MARGIN = 0.05  # of a cosine: how far a stretch's rows may fall below its best
 ORIGIN_MARGIN = 0.03  # the same, where the picture's own frame has been found
 LEAST_MARGIN, MARGIN_SHARE = 0.01, 0.6  # Nor further than this, and this share of what the best lacks of 1.
 LAPSE_S = 2.0  # They may fall further for so long, within a shot.
+LEAST_FOR_ORIGIN, CENTRING = 0.6, 0.6  # a cosine, and a share of the mean row
 POOR_QUALITY, MENDING = 25, 0.6
 WINDOWS_PER_HIT, WIDENINGS = 3, 4
 
@@ -80,13 +81,22 @@ def search(retriever: Retriever, catalogue: Catalogue, look: Look, request: Requ
     """The request's sentence is not used. The shortlist grows if long stretches have crowded others out."""
     if not len(allowed := catalogue.rows_of(request.among)):
         return []
-    cosines, size = Cosines(catalogue, look.unit), request.shortlist or WINDOWS_PER_HIT * request.places
-    peaks = estimates(retriever, catalogue, look.unit)[allowed] if size < len(allowed) else np.zeros(len(allowed))
-    order = np.argsort(-peaks, kind="stable")
-    cosines.read(allowed[order[:size]].tolist())
+    size = request.shortlist or WINDOWS_PER_HIT * request.places
+
+    def shortlisted(unit: np.ndarray) -> tuple[Cosines, np.ndarray, np.ndarray]:
+        peaks = estimates(retriever, catalogue, unit)[allowed] if size < len(allowed) else np.zeros(len(allowed))
+        (cosines := Cosines(catalogue, unit)).read(
+            allowed[(order := np.argsort(-peaks, kind="stable"))[:size]].tolist()
+        )
+        return cosines, peaks, order
+
+    (cosines, peaks, order), found = shortlisted(look.unit), None
     if not cosines:
         raise TbsgError("This library was indexed by a release that kept no rows. Index its folders again.")
-    found = origin(look.still, catalogue, cosines, retriever.cores) if look.still else None
+    if look.still and max(map(np.nanmax, cosines.values())) >= LEAST_FOR_ORIGIN:
+        # Dull rows are a little like everything, and would use up what can be decoded.
+        leads = shortlisted(unit_rows(look.unit - CENTRING * mean_row(retriever, catalogue)).astype(np.float32))[0]
+        found = origin(look.still, catalogue, leads, retriever.cores)
     for _ in range(WIDENINGS):
         hits = _hits(catalogue, cosines, look, found, request)
         least = hits[-1].score if len(hits) == request.top_k else request.min_score

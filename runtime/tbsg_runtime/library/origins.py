@@ -20,7 +20,7 @@ from tbsg_runtime.io.video.stills import best_frame
 from tbsg_runtime.library.catalogue import Catalogue
 from tbsg_runtime.library.likeness import Cosines
 
-LEAST_COSINE, DOUBT = 0.6, 0.1  # A frame's row is at least so like a crop of it, and so near to the best row.
+DOUBT = 0.12  # of a cosine: how far a frame's row may fall behind the best, for a crop of it
 LEAST_LIKENESS = 0.85  # A thing that moves fast has moved between two of the frames that are compared.
 SURE = 0.98
 MOST_VIDEOS, MOST_S, MOST_PIXELS = 12, 60.0, 6e8  # that are decoded for one search
@@ -69,7 +69,7 @@ def origin(still: Image.Image, catalogue: Catalogue, cosines: Cosines, threads: 
 
 def _places(catalogue: Catalogue, cosines: Cosines) -> list[Place]:
     """As many as can be afforded, likeliest first."""
-    floor = max(LEAST_COSINE, max(map(np.nanmax, cosines.values())) - DOUBT)
+    floor = max(map(np.nanmax, cosines.values()), default=0) - DOUBT
     likely = sorted((-each[row], id, row) for id, each in cosines.items() for row in np.flatnonzero(each >= floor))
     places: dict[str, Place] = {}
     for _, id, row in likely:
