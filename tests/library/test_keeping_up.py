@@ -1,5 +1,6 @@
 """Watching a folder. The tests say what time it is, so none waits for a file to come to rest."""
 
+import os
 import shutil
 from pathlib import Path
 from threading import Event
@@ -50,7 +51,7 @@ def test_a_copy_that_pauses_is_indexed_once_and_whole(watched, contents, way):
         file.write(contents[half:])
         if way == "kept open":  # It looks whole by now.
             assert watched.after(10) == []
-    written.rename(path)
+    os.utime(written.rename(path), (1, 1))  # The file system's clock may not have moved since the first half.
     assert watched.after(8) == [ADDED]
     assert watched.after(70) == [] and watched.library.features(path).duration_s == pytest.approx(4, abs=0.3)
 

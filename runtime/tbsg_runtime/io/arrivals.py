@@ -78,8 +78,10 @@ class Arrivals:
 def _being_written(paths: Iterable[Path]) -> set[Path]:
     """By a program on this machine that we may look into. Only Linux says how a file was opened."""
     real = {os.path.realpath(path): path for path in paths}
-    programs = psutil.process_iter(["open_files"]) if real else ()
-    files = (file for each in programs for file in each.info["open_files"] or ())
+    files = []
+    for program in psutil.process_iter() if real else ():
+        with suppress(psutil.Error, OSError):  # Another's file on a dead mount must not end the watch.
+            files += program.open_files()
     return {real[file.path] for file in files if file.path in real and getattr(file, "mode", "r") != "r"}
 
 

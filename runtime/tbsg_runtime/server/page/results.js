@@ -24,7 +24,7 @@ const forgetSearch = () => (searched = null);
 
 function hitRow(hit) {
   const moment = momentOf(hit);
-  const picture = hit.about.playable && (hit.at === undefined ? middle(hit) : { at: hit.at, slack: 0 });
+  const picture = hit.about.playable && (hit.at === undefined ? middle(hit) : { at: hit.at, slack: Math.min(0.5, hit.at - hit.start, hit.end - hit.at) * (hit !== hits[0]) });
   const item = row(moment, { name: hit.about.label, when: span(moment.start, moment.end), speech: speechOf(hit), picture, title: hit.video });
   item.querySelector(".row").classList.add("result");
   item.querySelector(".detail").append(
