@@ -86,5 +86,5 @@ def _in_bytes(image: Image.Image) -> Image.Image:
 
 def _opaque(image: Image.Image) -> Image.Image:
     """On white, unless all that it shows would vanish there."""
-    darkest = np.min(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("L"))
+    darkest = np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("L")).min()
     return Image.alpha_composite(Image.new("RGBA", image.size, "black" if darkest > 230 else "white"), image)
