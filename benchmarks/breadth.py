@@ -51,6 +51,8 @@ COMMANDS = {
     "`extract` of that video": "extract 360p --out extracted",
     "`index` of that video": "index zero-shot 360p --library library",
     **{f"`index`, {x} video of {CLIP_S} s": f"index zero-shot {x} --library library" for x in ("1080p", "4K")},
+    "`search --image`": "search library --image picture.jpg --min-score 0",
+    "`extract --graph detector`, 360p": "extract 360p --out detected --graph detector",
     "`switch` to the trained bundle": "switch library bundle",
     "`switch` back": "switch library zero-shot",
     f"`import sttran`, {10 * SECONDS} s": "import sttran sttran --fps 3 --out imported",
@@ -87,6 +89,8 @@ def write_inputs(scale: int) -> None:
         if not (clip := Path(f"../{name}.mp4")).is_file():
             write_clip(clip, *size)
         looped(clip, Path(name, "one.mp4"), scale * (SECONDS // CLIP_S if name == "360p" else 1))
+    with av.open("360p/one.mp4") as container:
+        next(container.decode(video=0)).to_image().save("picture.jpg")
     boxes = np.arange(4 * 3 * 10 * SECONDS * scale)  # a person and three things in each frame
     pairs = np.stack([boxes // 4 * 4, boxes], axis=1)[boxes % 4 > 0]
     kinds = {"attention_distribution": 3, "spatial_distribution": 6, "contacting_distribution": 17, "union_feat": 1024}
@@ -105,7 +109,7 @@ def write_inputs(scale: int) -> None:
 
 
 def commands(scale: int) -> Figures:
-    for folder in ("library", "clips", "extracted", "imported", "ablations"):
+    for folder in ("library", "clips", "extracted", "detected", "imported", "ablations"):
         shutil.rmtree(folder, ignore_errors=True)
     figures = {}
     for name, command in COMMANDS.items():
@@ -141,6 +145,7 @@ def calls(scale: int) -> Figures:
                 "`SceneGraph.save`": partial(SceneGraph.load(graph).save, "copy.safetensors"),
                 f"`Library.search`, {VIDEOS} videos": lambda: library.search(next(sentences)),
                 "`Library.search`, top 10 and 100": lambda: library.search(next(sentences), 10 * scale),
+                "`Library.search`, a picture": partial(library.search, image="picture.jpg"),
                 "`Library.encoded`, the video": partial(library.encoded, Path("360p/one.mp4").resolve()),
             }
         )
@@ -191,7 +196,9 @@ def routes(_: int) -> Figures:
         )
     with serving("bundle") as client:
         fields = {"features": ("one.npy", features), "query": "a person opens the door"}
-        return figures | medians({"`POST /find` on a bundle": lambda: client.json("POST", "/find", fields)})
+        raw = {"video": ("one.mp4", Path("360p/one.mp4").read_bytes()), "query": fields["query"]}
+        posts = {"`POST /find` on a bundle": fields, "The same with the 360p video": raw}
+        return figures | medians({name: partial(client.json, "POST", "/find", x) for name, x in posts.items()})
 
 
 def main() -> None:
