@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from fractions import Fraction
 from functools import partial
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -165,12 +165,13 @@ def serving(target: str) -> Iterator[Client]:
 def routes(_: int) -> Figures:
     sentences, features, started = workload.sentences(9), Path("one.npy").read_bytes(), time.perf_counter()
     with serving("library") as client:
+        times_s = cycle(np.random.default_rng(0).permutation(np.arange(1, 2, 1 / 30)))  # Repeats would be cached.
 
         def get(path: str, **fields: object) -> Callable[[], object]:
             return lambda: client.json("GET", path, {"query": next(sentences), **fields})
 
         def thumbnail(size: str) -> Callable[[], object]:
-            return lambda: client.request("GET", f"{videos[size]}/thumbnail?at={1 + time.time() % 1}")
+            return lambda: client.request("GET", f"{videos[size]}/thumbnail?at={next(times_s)}")
 
         def upload() -> None:
             job = client.json("POST", "/videos", {"file": (f"{time.time_ns()}.npy", features)})

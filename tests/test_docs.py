@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from PIL import Image
 
 from tbsg import config
 from tbsg_cli import main as cli
@@ -48,6 +49,7 @@ def files(tmp_path_factory, zero_shot, zero_shot_clip):
     (folder / "videos").mkdir()
     for seed, name in enumerate(["video.mp4", *(f"videos/sample{index}.mp4" for index in range(8))]):
         write_scenes(folder / name, seconds=8, seed=seed)
+    Image.effect_mandelbrot((64, 48), (-2, -1, 1, 1), 20).save(folder / "bird.jpg")
     moments = [(f"sample{index}", at, at + 4, f"thing {at}") for index in range(8) for at in (0, 4)]
     (folder / "moments.csv").write_text(
         "video,start,end,query\n" + "".join("{},{},{},{}\n".format(*m) for m in moments)
