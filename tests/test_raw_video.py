@@ -150,7 +150,12 @@ def test_extract_keeps_files_that_are_not_its_own(tbsg, videos):
 
 def train_and_compare(tbsg, video, *data):
     """Train on what `extract` wrote. The raw video must then answer as its stored files do."""
-    options = [*as_options("fast", *WIDE_TEXT, "train.epochs=2"), "--annotations=notes.txt", "--features=out", *data]
+    options = [
+        *as_options("fast", *WIDE_TEXT, "train.epochs=2", "graph.derive=true"),
+        "--annotations=notes.txt",
+        "--features=out",
+        *data,
+    ]
     assert (done := tbsg("train", *options, "--out=run"))[0] == 0, done[2]
     assert (done := tbsg("export", "run", "--no-tensorrt", "--out=bundle"))[0] == 0, done[2]
     with Retriever("bundle") as retriever:

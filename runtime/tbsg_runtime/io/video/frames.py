@@ -111,9 +111,13 @@ class Frames:
 
     def _ticks(self, time: TimeBase, first_row: int, convert: Callable[[av.VideoFrame], Item]) -> Iterator[Item]:
         def rows_before(at_s: float, clock: TimeBase) -> int:
-            if at_s == math.inf:
-                return max(1, rows_before(self.duration_s - SLIVER_S, clock))
-            if (rows := max(first_row, math.ceil(clock.to_rows(at_s - ROUNDING_S)))) > MAX_ROWS:
+            return max(first_row, math.ceil(clock.to_rows(at_s - ROUNDING_S)))
+
+        def rows_due(at_s: float, clock: TimeBase) -> int:
+            rows = (
+                rows_before(at_s, clock) if at_s < math.inf else max(1, rows_before(self.duration_s - SLIVER_S, clock))
+            )
+            if rows > MAX_ROWS:
                 raise FileFault(f"it would give more than {MAX_ROWS:,} rows")
             return rows
 
@@ -127,11 +131,11 @@ class Frames:
             frames = self._watched(self._fastest(from_s, wanted))
             row, tapped, shown = first_row, 0, next(frames)[1]
             for at_s, frame in chain(frames, [(math.inf, shown)]):
-                if tap and (due := rows_before(at_s, tap.time) - tapped) > 0:
+                if tap and (due := rows_due(at_s, tap.time) - tapped) > 0:
                     for picture in [squash(shown).to_ndarray()] * due:
                         tap.take(picture)
                     tapped += due
-                if (until := rows_before(at_s, time)) > row:
+                if (until := rows_due(at_s, time)) > row:
                     yield from [convert(shown)] * (until - row)
                 row, shown = max(row, until), frame
         self.cuts_s = tuple(cut_s for cut_s in self.cuts_so_far() if cut_s > from_s)
