@@ -114,6 +114,10 @@ def _variants(data: Data, task: Task, kind: str) -> Iterator[tuple[str, np.ndarr
         totals = scores[:, :, 1:, METRICS.index("mIoU")].sum(axis=(0, 3))
         chosen = 1 + (totals.sum(axis=0) - totals).argmax(axis=1)
         yield "detector, and the sentence meets the nodes", scores[:, range(FOLDS), chosen].sum(axis=1)
+        yield (
+            "the same, in the way that is best with hindsight",
+            scores[:, :, 1 + totals.sum(axis=0).argmax()].sum(axis=1),
+        )
 
 
 def _lines(data: Data, task: Task, kinds: Sequence[str]) -> Iterator[list[str]]:
