@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +38,7 @@ def of_reels(data: Data, reels: Dataset) -> dict[str, SceneGraph]:
     """Joined from the clips' own. A clip is known by its sentence and, as two share one, its length."""
     clips, graphs = detected(data, data.captions), {}
     for video, indices in reels.by_video.items():
-        times_s, frames = reels.spec.time.centres_s(reels.videos[video].rows), []
+        times_s, frames = reels.spec.time.centres_s(reels.videos[video].rows), list[tuple[SceneGraph, int]]()
         for query in (reels.queries[index] for index in indices):
             ((start, end),) = query.spans
             named = [clips[stem] for stem, sentence in data.captions.items() if sentence.strip() == query.text]
@@ -49,7 +50,7 @@ def of_reels(data: Data, reels: Dataset) -> dict[str, SceneGraph]:
 
 
 def _from_frames(frames: list[tuple[SceneGraph, int]], times_s: np.ndarray) -> SceneGraph:
-    parts, objects = [], 0
+    parts, objects = list[dict[str, np.ndarray]](), 0
     for index, (graph, frame) in enumerate(frames):
         kept = {"object": graph.object_frame == frame, "relation": graph.relation_frame == frame}
         part = {
@@ -60,7 +61,7 @@ def _from_frames(frames: list[tuple[SceneGraph, int]], times_s: np.ndarray) -> S
             part[end] += objects - kept["object"].argmax()
         parts.append(part)
         objects += len(part["object_frame"])
-    columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    columns: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return SceneGraph(frame_times_s=times_s, **columns, **{name: getattr(frames[0][0], name) for name in ABOUT})
 
 
