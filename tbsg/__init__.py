@@ -6,9 +6,11 @@ Importing it loads no torch: `extract`, `train`, `evaluate` and `export` are loa
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tbsg.torch_rows import vgg_rows
 from tbsg_runtime.base.errors import TbsgError
-from tbsg_runtime.bundles.retriever import Retriever
+from tbsg_runtime.bundles.retriever import OTHER_EXTRACTORS, Retriever
 from tbsg_runtime.core.encoded import EncodedVideo, Moment
+from tbsg_runtime.core.encoder import VGG_MODEL
 from tbsg_runtime.library.library import Library
 from tbsg_runtime.results.hits import Hit
 from tbsg_runtime.scene.graph import SceneGraph
@@ -28,6 +30,8 @@ __all__ = [
     "extract",
     "train",
 ]
+
+OTHER_EXTRACTORS[VGG_MODEL] = vgg_rows
 
 if TYPE_CHECKING:
     from tbsg.evaluation.api import evaluate

@@ -4,8 +4,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from tbsg.extraction.settings import Settings
+from tbsg.torch_rows import vgg_rows
 from tbsg_runtime.bundles.built_in import ZERO_SHOT
-from tbsg_runtime.bundles.retriever import Retriever, towers, vgg_rows
+from tbsg_runtime.bundles.retriever import Retriever, towers
 from tbsg_runtime.core.spec import RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io.features import FeatureFile

@@ -153,11 +153,10 @@ def test_a_tone_lies_in_its_band_of_slaneys_scale(hertz, band):
     reason="downloads Whisper: set TBSG_REAL_ENCODERS=1, and install espeak-ng",
 )
 def test_the_real_whisper_hears_a_sentence(tmp_path):
-    from transformers import WhisperFeatureExtractor
-
+    oracle = pytest.importorskip("transformers").WhisperFeatureExtractor()
     said = synthetic_sound.say("Please open the window and close the door.", "en-us")
     video = synthetic_sound.write_video(tmp_path / "a.mp4", np.pad(said, 5 * synthetic_sound.RATE))
     (hit,) = Transcript(video, speech=True).find('"please open the window"')
     assert hit.start == pytest.approx(5, abs=0.3) and hit.score == 1
-    expected = WhisperFeatureExtractor()(said, sampling_rate=tones.RATE).input_features[0]
+    expected = oracle(said, sampling_rate=tones.RATE).input_features[0]
     np.testing.assert_allclose(whisper.spectrogram(said.astype(np.float32), 80), expected, atol=1e-3)

@@ -69,6 +69,8 @@ class CpuBackend(Backend):
         return f"onnxruntime {onnxruntime.__version__} on {platform.node()} {platform.machine()} {features}"
 
     def limit(self, graph: str) -> Mapping[str, int]:
+        if graph == "image":
+            return {"pictures": 2}  # A batch has one core, so a large one leaves the others idle at a video's end.
         buckets = self.signatures[graph].buckets
         # In smaller pieces, the wide node features stay in the cache between their cast and their projection.
         return buckets[len(buckets) // 2 if graph == "scene" else -1]

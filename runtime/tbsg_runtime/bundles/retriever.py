@@ -1,8 +1,7 @@
 """The public way to serve a bundle."""
 
-import importlib.util
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
@@ -19,7 +18,6 @@ from tbsg_runtime.base.errors import DamagedBundleError, TbsgError
 from tbsg_runtime.bundles import reference
 from tbsg_runtime.bundles.built_in import ZERO_SHOT, BuiltInBundle, backbone_of, is_built_in, resolve
 from tbsg_runtime.bundles.bundle import WORD_TOKENISER, Bundle
-from tbsg_runtime.core.encoder import VGG_MODEL
 from tbsg_runtime.core.pipeline import EncodedVideo, Pipeline
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.detection.detector import Detector
@@ -36,6 +34,8 @@ if TYPE_CHECKING:
     from tbsg_runtime.io.video.frames import Tap
 
 LEAST_STEP_S = 0.01
+# By `RowSpec.model`, those that need torch and so lie outside the runtime. The package `tbsg` adds them.
+OTHER_EXTRACTORS: dict[str | None, Callable[[Path, TimeBase, "Tap | None"], FeatureFile]] = {}
 
 
 class RowMaker(Protocol):
@@ -217,8 +217,8 @@ class Retriever(Pipeline):
         rows = self.spec.rows
         if rows.reads_video:
             return lambda path, tap=None: self.image_encoder.rows(path, rows.time, tap=tap)
-        if rows.model == VGG_MODEL:
-            return lambda path, tap=None: vgg_rows(path, rows.time, tap)
+        if make := OTHER_EXTRACTORS.get(rows.model):
+            return lambda path, tap=None: make(path, rows.time, tap)
         if rows.backbone == "synthetic":
             raise TbsgError("This model was trained on the synthetic sample and knows nothing of real videos.")
         raise TbsgError(
@@ -288,10 +288,3 @@ class _DetectingTowers(_Towers):
 def towers(bundle: str, precision: Precision | None, threads: int | None, *, detects: bool) -> Retriever:
     """A bundle that is opened for its encoders, and kept open. With `detects`, a built-in one has the detector."""
     return (_DetectingTowers if detects else _Towers)(bundle, precision=precision, threads=threads)
-
-
-def vgg_rows(path: Path, time: TimeBase, tap: "Tap | None") -> FeatureFile:
-    """VGG is the one extractor that runs in PyTorch, and so lies outside the runtime."""
-    if not importlib.util.find_spec("torch"):
-        raise TbsgError("VGG rows are made with torch, which is not installed here. Pass a feature file.")
-    return importlib.import_module("tbsg.extraction.vgg").rows(path, time, tap)
