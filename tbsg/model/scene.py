@@ -37,13 +37,20 @@ def normalised_adjacency(edges: Tensor, duration_weight: Tensor) -> Tensor:
     edges and duration_weight [blocks, O, R] -> [blocks, O + R, O + R]
     Directed, they are [blocks, O, 2, R] -> [blocks, O + R, 2, O + R], and the loops count as subject edges.
     """
-    objects, relations, directed = int(edges.shape[1]), int(edges.shape[-1]), edges.ndim == 4
-    upper = F.pad(edges * duration_weight, (objects, 0, *(0, 0) * directed, 0, relations))
-    nodes = torch.arange(objects + relations, device=edges.device)
+    objects, relations = int(edges.shape[1]), int(edges.shape[-1])
+    weighted, nodes = edges * duration_weight, torch.arange(objects + relations, device=edges.device)
     loops = (nodes[:, None] == nodes).float()
-    adjacency = upper + upper.transpose(1, -1) + (torch.stack([loops, 0 * loops], 1) if directed else loops)
-    root_degree = adjacency.sum((2, 3) if directed else -1, keepdim=True).sqrt()
-    return adjacency / (root_degree * root_degree.transpose(1, -1))
+    if edges.ndim == 3:
+        upper = F.pad(weighted, (objects, 0, 0, relations))
+        adjacency = upper + upper.transpose(1, 2) + loops
+        root_degree = adjacency.sum(-1, keepdim=True).sqrt()
+        return adjacency / (root_degree * root_degree.transpose(1, 2))
+    # This transpose is slow on a CPU, so it comes before the padding. Given a second, ONNX Runtime would move it after.
+    upper = F.pad(weighted, (objects, 0, 0, 0, 0, relations))
+    lower = F.pad(weighted.transpose(1, 3), (0, relations, 0, 0, objects, 0))
+    adjacency = upper + lower + torch.stack([loops, 0 * loops], 1)
+    root_degree = adjacency.sum((2, 3), keepdim=True).sqrt()
+    return adjacency / (root_degree * root_degree.reshape(-1, 1, 1, objects + relations))
 
 
 class NodeFeatures(nn.Module):
