@@ -170,7 +170,7 @@ def test_videos_that_are_read_side_by_side_each_get_their_own_rows(zero_shot, tm
     shutil.copy(paths[0], folder / "0 copy.mp4")
     (folder / "broken.mp4").write_bytes(paths[0].read_bytes()[:500])
     read, rows = [], ImageEncoder.rows
-    monkeypatch.setattr(ImageEncoder, "rows", lambda *given: read.append(given[1]) or rows(*given))
+    monkeypatch.setattr(ImageEncoder, "rows", lambda *given, tap: read.append(given[1]) or rows(*given))
     with Library(tmp_path / "library", "zero-shot", threads=4, create=True) as library, caplog.at_level("INFO", "tbsg"):
         assert str(library.index(folder)) == "5 added, 0 changed, 0 removed, 0 unchanged, 1 failed"
         assert len(read) == 5 and any("Reading 6 videos" in line and " left" in line for line in caplog.messages)

@@ -208,7 +208,8 @@ def test_bad_searches_are_refused(libraries, arguments, message):
 def test_the_command(tbsg, libraries):
     status, out, _ = tbsg("search", libraries("fast"), SENTENCES[0], "--top-k", 4, "--json", "--backend", "cpu")
     with Library(libraries("fast"), backend="cpu") as library:
-        expected = [{"query": SENTENCES[0], **hit._asdict()} for hit in library.search(SENTENCES[0], 4)]
+        same = {"query": SENTENCES[0], "matched": "picture", "words": ""}
+        expected = [same | hit._asdict() for hit in library.search(SENTENCES[0], 4)]
     assert (status, json.loads(out)) == (0, expected)
     status, out, err = tbsg("search", libraries("fast"), SENTENCES[0], "--min-score", 1)
     assert (status, out) == (0, "Nothing matches.\n") and "--min-score 0" in err
