@@ -1,17 +1,20 @@
 """One video's rows and scene graph, as an extraction's settings ask for them."""
 
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from tbsg.extraction.settings import Settings
 from tbsg.torch_rows import vgg_rows
+from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.bundles.built_in import ZERO_SHOT
 from tbsg_runtime.bundles.retriever import Retriever, towers
 from tbsg_runtime.core.spec import RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.io.features import FeatureFile
+from tbsg_runtime.io.storage import cache_folder, digest
 from tbsg_runtime.io.video.frames import Tap
-from tbsg_runtime.scene.clip_source import Phrases, derive
+from tbsg_runtime.scene.clip_source import SENTENCES, Phrases, derive
 from tbsg_runtime.scene.graph import SceneGraph
 
 
@@ -23,7 +26,16 @@ def _towers(settings: Settings, bundle: Path | None, threads: int | None) -> Ret
 
 @lru_cache(maxsize=1)
 def _phrases(towers: Retriever) -> Phrases:
-    return towers.phrases or Phrases.embed(towers.embed)
+    """SigLIP 2 takes over a second to embed them, so the cache keeps them."""
+    if towers.phrases:
+        return towers.phrases
+    kept = cache_folder() / towers.bundle.fingerprint / f"phrases-{digest([towers.precision, SENTENCES])}.safetensors"
+    with suppress(TbsgError):
+        return Phrases.load(kept)
+    phrases = Phrases.embed(towers.embed)
+    with suppress(OSError):
+        phrases.save(kept)
+    return phrases
 
 
 def prepare(settings: Settings, bundle: Path | None) -> None:

@@ -221,7 +221,10 @@ def test_one_form_is_exported_alone(tmp_path):
     assert {path.name.split(".")[1] for path in tmp_path.glob("bundle/onnx/*")} == {"int8", "int8-cpu"}
     with Retriever(tmp_path / "bundle") as retriever:
         assert retriever.precision == "int8" and retriever.encode(write_scenes(tmp_path / "a.mp4", 2))
-    for options, message in (({"backend": "cuda"}, "no form that cuda uses"), ({"precision": "fp32"}, "without --only")):
+    for options, message in (
+        ({"backend": "cuda"}, "no form that cuda uses"),
+        ({"precision": "fp32"}, "without --only"),
+    ):
         with pytest.raises(TbsgError, match=message):
             Retriever(tmp_path / "bundle", **options)
 
