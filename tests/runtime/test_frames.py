@@ -97,3 +97,12 @@ def test_a_playlist_under_a_videos_name_is_refused(tmp_path):
     (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\n")
     with pytest.raises(TbsgError, match="playlist"):
         Frames(tmp_path / "list.mp4")
+
+
+def test_frames_of_full_size_have_the_pixels_that_other_extractors_see(tmp_path):
+    """A level's difference in rounding moves CLIP's rows to a cosine of 0.96, and changes a trained model's answers."""
+    noise = np.random.default_rng(0).integers(256, size=(54, 96, 3), dtype=np.uint8)
+    path = write_video(tmp_path / "a.mp4", STEADY[:3], lambda _: noise)
+    with av.open(str(path)) as container:
+        expected = next(container.decode(video=0)).to_ndarray(format="rgb24")
+    np.testing.assert_array_equal(next(Frames(path).on_clock(SECONDS)), expected)

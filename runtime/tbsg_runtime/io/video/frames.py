@@ -23,7 +23,7 @@ from tbsg_runtime.io.video.changes import Batch, changed_only
 from tbsg_runtime.io.video.clock import ROUNDING_S, Clock
 from tbsg_runtime.io.video.container import open_video, picture_stream
 from tbsg_runtime.io.video.decoder import HardwareFault, Pass, Shown, hardware
-from tbsg_runtime.io.video.picture import Converter, Size
+from tbsg_runtime.io.video.picture import PLAIN, Converter, Size
 from tbsg_runtime.io.video.plan import Wanted
 
 KIND = "a video"
@@ -76,8 +76,8 @@ class Frames:
             return Converter(self.pixel_aspect)(next(self.timed(time_s))[1]).to_image()
 
     def on_clock(self, time: TimeBase) -> Iterator[Image.Image]:
-        """The frame on screen at each tick."""
-        convert = Converter(self.pixel_aspect)
+        """The frame on screen at each tick, rounded as by the tools that made most features. CLIP can tell."""
+        convert = Converter(self.pixel_aspect, flags=PLAIN)
         return self._ticks(time, 0, lambda frame: convert(frame).to_image())
 
     def batches(

@@ -20,6 +20,7 @@ Filter = tuple[str, str]  # a name and its options
 BT601 = (5, 6)
 UNSPECIFIED = 2
 BICUBIC = "flags=bicubic+accurate_rnd+full_chroma_int:param0=0:param1=0.5"  # Pillow's kernel
+PLAIN = "flags=bicubic"  # as PyAV and OpenCV convert a frame, with coarser colour and rounding
 TICK = Fraction(1, 90000)
 
 
@@ -29,8 +30,14 @@ class Converter:
     `size` squashes the whole upright picture. `yuv420p` comes in limited range, and is tagged with its colours.
     """
 
-    def __init__(self, pixel_aspect: float, size: Size | None = None, to: Literal["rgb24", "yuv420p"] = "rgb24"):
-        self._pixel_aspect, self._size, self._to = pixel_aspect, size, to
+    def __init__(
+        self,
+        pixel_aspect: float,
+        size: Size | None = None,
+        to: Literal["rgb24", "yuv420p"] = "rgb24",
+        flags: str = BICUBIC,
+    ) -> None:
+        self._pixel_aspect, self._size, self._to, self._flags = pixel_aspect, size, to, flags
         self._graphs: dict[tuple[object, ...], Graph] = {}
         self._matrix: int | None = None  # of what comes out, which the first frame settles
         self._count = 0
@@ -54,7 +61,7 @@ class Converter:
         is_mapped = needs_mapping(frame.color_trc, frame.color_primaries)
         self._matrix = self._matrix or (matrix if matrix in BT601 and not is_mapped else BT709)
         out = f"out_color_matrix={self._matrix}:out_range=tv:" if self._to == "yuv420p" else ""
-        scale = f"{width}:{height}:interl=0:in_color_matrix={matrix}:{BICUBIC}"
+        scale = f"{width}:{height}:interl=0:in_color_matrix={matrix}:{self._flags}"
         field = [("field", "top")] * (frame.interlaced_frame and frame.height > 1)  # one instant of the two
 
         graph = _new_graph()
