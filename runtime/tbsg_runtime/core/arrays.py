@@ -82,7 +82,7 @@ def as_array(value: Any, dtype: type, name: object) -> Array:
 def all_finite(array: np.ndarray) -> bool:
     if array.dtype == np.float16 and array.size:  # NumPy's float16 loops are not vectorised; its integer ones are.
         return bool(array.view(np.int16).max() < 0x7C00 and array.view(np.uint16).max() < 0xFC00)
-    return bool(np.isfinite(array).all())
+    return math.isfinite(np.einsum("i->", array.ravel())) or bool(np.isfinite(array).all())  # A sum is quicker.
 
 
 def _borrow(value: Any, dtype: np.dtype, name: object) -> DeviceArray:

@@ -1,6 +1,7 @@
 """One pass over a video's pictures: frames in order, each with its time. Damage costs only the frames that it hits."""
 
 import math
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -16,6 +17,8 @@ from tbsg_runtime.io.video.plan import Need, Wanted, plan
 
 Shown = tuple[float, av.VideoFrame]
 DEVICES = ("videotoolbox", "cuda", "d3d11va", "vaapi")
+# A frame that is skipped takes a thread's turn too, so with FFmpeg's usual number the others would go one by one.
+THREADS = min(16, 3 * (os.cpu_count() or 1))
 PLACEHOLDER_BYTES = 20  # DivX and Xvid follow a key frame with an empty one, which is marked as a key frame too.
 STRAYS = 3  # the most frames in a row whose stamps are mended
 
@@ -75,7 +78,7 @@ class Pass:
         with open_video(self._path, self._device) as container:
             stream = picture_stream(container)
             decoder, self._tick_s = stream.codec_context, float(stream.time_base)
-            decoder.thread_type = threads
+            decoder.thread_type, decoder.thread_count = threads, 0 if self._device else THREADS
             aspect = float(stream.sample_aspect_ratio or 1)
             self._clock.seek(container, from_s)
             timed = self._clock.pictures(stream, self._of(stream, packets(container, self.damage), from_s <= 0))
