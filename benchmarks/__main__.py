@@ -1,6 +1,6 @@
 """Every speed that the project holds itself to, beside the first release's from the same run.
 
-    python -m benchmarks SHARED --hd VIDEO --sd VIDEO --work DIR [--only host|video|library]
+    python -m benchmarks SHARED --hd VIDEO --sd VIDEO --work DIR [--only gpu|host|video|library]
 
 SHARED holds the evaluation data, and the videos are 1080p30 and 480p H.264. DIR takes about 15 GB, which later calls
 reuse. Without a GPU, the H100's rows are unmeasured. Run nothing else meanwhile.
@@ -12,7 +12,7 @@ from functools import partial
 from math import nan
 from pathlib import Path
 
-from benchmarks import host, library, video
+from benchmarks import gpu, host, library, video
 from benchmarks.footage import Data
 from benchmarks.trees import Figures, Tree
 from tbsg_runtime.base.console import table
@@ -62,9 +62,10 @@ def main() -> None:
     parser.add_argument("shared", type=Path)
     for name in ("--hd", "--sd", "--work"):
         parser.add_argument(name, type=Path, required=True)
-    parser.add_argument("--only", choices=["host", "video", "library"], action="append")
+    parser.add_argument("--only", choices=["gpu", "host", "video", "library"], action="append")
     options = parser.parse_args()
     parts: dict[str, Callable[[Tree], Figures]] = {
+        "gpu": gpu.figures,
         "host": host.figures,
         "video": partial(video.figures, videos={"1080p": options.hd, "480p": options.sd}),
         "library": partial(library.figures, data=Data(options.shared, options.work)),

@@ -1,12 +1,15 @@
-"""`benchmarks/host.py` runs this file under either source tree: the GPU backend's host time and driver calls.
+"""One bundle's jobs on the CUDA backend, as JSON. This file is run under either source tree.
 
-python idle_device.py PACKAGE BUNDLE RUNS
+    python device_jobs.py idle|gpu PACKAGE BUNDLE RUNS
+
+`idle` gives the host time and driver calls on a device that does nothing.
 """
 
 import ctypes
 import importlib
 import json
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -50,6 +53,17 @@ class IdleDevice:
         self.calls += 1
 
 
+def opened(package: str, bundle: str, precision: str) -> Any:
+    retriever = importlib.import_module(f"{package}.bench.measure").Retriever
+    return type("Untrained", (retriever,), {"_accepts_untrained": True})(bundle, "cuda", precision)
+
+
+def pinned_jobs(package: str, retriever: Any) -> Any:
+    jobs = importlib.import_module(f"{package}.bench.jobs").Jobs.generated(retriever)
+    pinned = [replace(x, rows=retriever.pin(x.rows), graph=retriever.load_graph(x.graph)) for x in jobs.videos]
+    return replace(jobs, videos=pinned)
+
+
 def open_idle(package: str, bundle: str) -> Any:
     selection, cpu = (importlib.import_module(f"{package}.backends.{name}") for name in ("selection", "cpu"))
 
@@ -67,27 +81,37 @@ def open_idle(package: str, bundle: str) -> Any:
     vars(selection).update(
         CudaDevice=IdleDevice, OrtExecutor=Executor, cuda_session=lambda path, _: cpu.cpu_session(path, "fp32", 1)
     )
-    retriever = importlib.import_module(f"{package}.bench.measure").Retriever
-    return type("Untrained", (retriever,), {"_accepts_untrained": True})(bundle, "cuda", "fp32")
+    return opened(package, bundle, "fp32")
 
 
-def main(package: str, bundle: str, runs: str) -> None:
+def idle(package: str, bundle: str, runs: int) -> dict[str, Any]:
     timing, figures = importlib.import_module(f"{package}.bench.jobs"), {}
     with open_idle(package, bundle) as retriever:
-        jobs, device = timing.Jobs.generated(retriever), retriever.engine.device
-        pinned = [replace(x, rows=retriever.pin(x.rows), graph=retriever.load_graph(x.graph)) for x in jobs.videos]
-        jobs = replace(jobs, videos=pinned)
+        jobs, device = pinned_jobs(package, retriever), retriever.engine.device
         for name in ("query", "total"):
             job, device.is_idle = getattr(jobs, name), False
             timing.timed(job, 0)
             device.is_idle = True
             timing.timed(job, 0)
             device.calls = 0
-            took = timing.timed(job, int(runs), warm_up=0)
-            figures[name] = {"p50_ms": float(np.median(took)), "calls": device.calls / int(runs)}
+            took = timing.timed(job, runs, warm_up=0)
+            figures[name] = {"p50_ms": float(np.median(took)), "calls": device.calls / runs}
             vars(jobs).pop("_encoded", None)
-        print(json.dumps(figures))
+    return figures
+
+
+def gpu(package: str, bundle: str, runs: int) -> dict[str, Any]:
+    timed, started = importlib.import_module(f"{package}.bench.jobs").timed, time.perf_counter()
+    with opened(package, bundle, "fp16") as retriever:
+        retriever.warm()
+        figures = {"warming": time.perf_counter() - started, "spread": 0.0}
+        jobs = pinned_jobs(package, retriever)
+        for name in ("total", "query"):
+            usual, slow = np.percentile(timed(getattr(jobs, name), runs), (50, 99))
+            figures |= {f"gpu {name}": usual, "spread": max(figures["spread"], slow / usual)}
+        return figures | {"memory": retriever.engine.device_bytes() / 1e9}
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    kind, package, bundle, runs = sys.argv[1:]
+    print(json.dumps({"idle": idle, "gpu": gpu}[kind](package, bundle, int(runs))))
