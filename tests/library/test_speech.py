@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -101,6 +102,31 @@ def test_a_transcript_is_made_once_and_follows_its_video(library, folder, decode
     assert not places(library, "foxtrot") and places(library, "charlie") and len(windows) == 2
     library.forget(folder)
     assert library.store.table("words").count_rows() == 0
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_forced_subtitles_do_not_stand_for_what_is_said(library, folder, monkeypatch, tmp_path, is_inside):
+    tones.stand_in(monkeypatch)
+    video = tones.write_talk(tmp_path / "talk.mkv", {2: "alpha", 3: "bravo"}, 4)
+    write_cues(cues := tmp_path / "sign.srt", "no entry")
+    if is_inside:
+        with av.open(video) as talk, av.open(cues) as sign, av.open(folder / "forced.mkv", "w") as output:
+            streams = {each: output.add_stream_from_template(each) for each in (*talk.streams, *sign.streams)}
+            streams[sign.streams[0]].disposition = av.stream.Disposition.forced
+            for packet in (each for source in (talk, sign) for each in source.demux() if each.size):
+                packet.stream = streams[packet.stream]
+                output.mux(packet)
+    else:
+        video.rename(folder / "forced.mkv")
+        shutil.copy(cues, folder / "forced.en.Forced.srt")
+    library.index(folder)
+    assert places(library, "no entry") == [("forced.mkv", 0)]
+    library.index(folder, speech=True)
+    assert places(library, "alpha") == places(library, "alfa bravo") == [("forced.mkv", 2)]
+    assert Transcript(folder / "forced.mkv", speech=True).find('"alpha"')
+    cues.rename(folder / "forced.srt")  # The word is the video's own name here.
+    library.index(folder)
+    assert places(library, "no entry") and not places(library, "alpha")
 
 
 def test_a_library_of_silence_finds_no_words_until_it_has_some(library, folder, monkeypatch):

@@ -136,7 +136,7 @@ def test_a_slip_costs_only_its_own_cue(features, head, caplog):
 def test_a_damaged_file_gives_words_inside_the_video(tmp_path_factory, text, at, cut, noise):
     path = tmp_path_factory.getbasetemp() / "damaged.srt"
     path.write_bytes(text.encode()[:at] + noise + text.encode()[at + cut :])
-    tracks, _ = subtitles.read(path.with_suffix(".npy"), [path], 6)
+    tracks = subtitles.read(path.with_suffix(".npy"), [path], 6).tracks
     assert all(0 <= word.start < word.end <= 6 and word.text.strip() for track in tracks for word in track)
 
 

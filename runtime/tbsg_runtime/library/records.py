@@ -21,6 +21,7 @@ from tbsg_runtime.scene.graph import SceneGraph
 UNITS = "units"  # An output of the video graph with this name is the unit-length shared columns, and is not stored.
 HUB = "hub"  # The output that is taken from their products with a probe.
 CODES = "codes"  # What is stored in their place, for the shortlist: see `row_codes`.
+FORCED = "forced-"  # starts the content of subtitles that have only some of what is said
 ROWS_PER_PIECE = 32
 GRAPH_PIECE_BYTES = 16 << 20
 HALF_RANGE = (1e-3, 6e4)  # Rows whose largest value lies outside it would vanish or overflow in float16.
@@ -87,7 +88,20 @@ class Entry(NamedTuple):
     footage: Footage
     subtitles: str | None = None  # the content of their words, by which the table of words holds them
     subtitles_stamp: str | None = None  # changes when they may have
-    transcript: str | None = None  # the content of its words, if it has been transcribed. Subtitles come first.
+    transcript: str | None = None  # the content of its words, if it has been transcribed
+
+    @property
+    def is_subtitled(self) -> bool:
+        return self.subtitles is not None and not self.subtitles.startswith(FORCED)
+
+    @property
+    def words(self) -> str | None:
+        """The content of those that are searched."""
+        return self.subtitles if self.is_subtitled else self.transcript or self.subtitles
+
+    @property
+    def is_heard(self) -> bool:
+        return self.words == self.transcript
 
     @property
     def identity(self) -> Identity:

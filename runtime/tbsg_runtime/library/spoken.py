@@ -39,7 +39,7 @@ class Spoken:
         self._kept = {content for entry in known for content in (entry.subtitles, entry.transcript) if content}
         self._entries: dict[str, list[Entry]] = defaultdict(list)  # by the content of their words
         for entry in searched:
-            if content := entry.subtitles or entry.transcript:
+            if content := entry.words:
                 self._entries[content].append(entry)
 
     def __bool__(self) -> bool:
@@ -59,7 +59,7 @@ class Spoken:
         if found or not asked.only_speech:
             return found
         near = [term for phrase in asked.phrases for term in (*phrase, *map("".join, pairwise(phrase)))]
-        heard = {key: each for key, each in entries.items() if not each[0].subtitles}
+        heard = {key: each for key, each in entries.items() if each[0].is_heard}
         return misheard(asked, self._best(heard, count, "terms", near))
 
     def _best(
@@ -80,7 +80,7 @@ class Spoken:
             search = table.search(kind(" ".join(wanted), column)).select(["content", "words", "times", "_score"])
             found = (search.where(where) if where else search).limit(count).to_arrow().to_pydict()
         return [
-            Passage([x.video for x in each], words, np.frombuffer(times, "<f4").reshape(-1, 2), not each[0].subtitles)
+            Passage([x.video for x in each], words, np.frombuffer(times, "<f4").reshape(-1, 2), each[0].is_heard)
             for content, words, times in zip(found["content"], found["words"], found["times"], strict=True)
             if (each := entries.get(content))
         ]

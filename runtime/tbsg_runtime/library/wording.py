@@ -9,7 +9,7 @@ from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.base.threads import as_finished
 from tbsg_runtime.io.storage import digest
 from tbsg_runtime.io.video.kinds import is_video
-from tbsg_runtime.library.records import Entry, Record
+from tbsg_runtime.library.records import FORCED, Entry, Record
 from tbsg_runtime.library.sources import file_state
 from tbsg_runtime.library.spoken import passage_records
 from tbsg_runtime.speech import subtitles
@@ -25,8 +25,8 @@ def with_subtitles(entry: Entry, beside: subtitles.Beside) -> Worded:
         stamp = digest([entry.stamp, list(map(file_state, files))])
     if stamp and stamp == entry.subtitles_stamp:
         return entry, []
-    tracks, is_whole = subtitles.read(video, files, entry.footage.duration_s)
-    content = digest(tracks) if tracks else None
+    tracks, is_whole, are_forced = subtitles.read(video, files, entry.footage.duration_s)
+    content = FORCED * are_forced + digest(tracks) if tracks else None
     records = list(passage_records(content, tracks)) if content and content != entry.subtitles else []
     return entry._replace(subtitles=content, subtitles_stamp=stamp if is_whole else None), records
 
@@ -41,11 +41,11 @@ class Transcriber:
         return self._whisper
 
     def __call__(self, entries: Iterable[Entry], fail: Callable[[Exception], None]) -> Iterator[Worded]:
-        """Those that have no subtitles, and no transcript by this model. Copies are transcribed once."""
+        """Those that have no full subtitles, and no transcript by this model. Copies are transcribed once."""
         wanted: dict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             content = digest([entry.sound, self._model])
-            if not entry.subtitles and entry.transcript != content and is_video(entry.video):
+            if not entry.is_subtitled and entry.transcript != content and is_video(entry.video):
                 wanted[content].append(entry)
         try:
             if wanted:

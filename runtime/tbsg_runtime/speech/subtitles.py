@@ -44,6 +44,17 @@ class Cue(NamedTuple):
     text: str  # with its markup
 
 
+class Track(NamedTuple):
+    cues: list[Cue]
+    is_forced: bool
+
+
+class Subtitles(NamedTuple):
+    tracks: list[list[Word]]  # the words of each track and file
+    is_whole: bool  # whether all could be read
+    are_forced: bool  # Such tracks have only the signs and the lines in other languages.
+
+
 class Beside:
     """Finds `NAME.srt`, `NAME.en.srt` and `NAME.mp4.srt`. Each folder is listed once."""
 
@@ -70,26 +81,34 @@ def _by_name(folder: Path) -> dict[str, list[Path]]:
     return found
 
 
-def read(video: Path, files: Sequence[Path], duration_s: float) -> tuple[list[list[Word]], bool]:
-    """The words of each track and file, and whether all could be read. One that cannot costs only its own words."""
+def read(video: Path, files: Sequence[Path], duration_s: float) -> Subtitles:
+    """A track or a file that cannot be read costs only its own words."""
     tracks: list[list[Word]] = []
-    is_whole = True
+    is_whole = are_forced = True
     for path in [video] * kinds.is_video(video) + list(files):
         try:
             with naming(path, KIND):
-                found = _inside(video) if path == video else [_of_file(path)]
+                found = _inside(video) if path == video else [Track(_of_file(path), _is_named_forced(path, video))]
         except TbsgError as error:
             log.warning("%s Its words are left out.", error)
             is_whole = False
             continue
-        for cues in found:
+        for cues, is_forced in found:
             if cues and min(cues).start >= duration_s:
                 log.warning("The subtitles in %s start after the video has ended, so they are left out.", path)
-            tracks.append(list(_words(cues, duration_s)))
-    return list(filter(None, tracks)), is_whole
+            if words := list(_words(cues, duration_s)):
+                tracks.append(words)
+                are_forced &= is_forced
+    return Subtitles(tracks, is_whole, are_forced and bool(tracks))
 
 
-def _inside(video: Path) -> list[list[Cue]]:
+def _is_named_forced(path: Path, video: Path) -> bool:
+    return "forced" in path.stem.casefold().removeprefix(video.stem.casefold())
+
+
+def _inside(video: Path) -> list[Track]:
+    from av.stream import Disposition
+
     from tbsg_runtime.io.video.clock import Clock
     from tbsg_runtime.io.video.container import open_video
 
@@ -98,7 +117,8 @@ def _inside(video: Path) -> list[list[Cue]]:
             return []
         clock = Clock(video, container)
     with open_video(video) as container:
-        return _cues(container, clock.sound_s)
+        forced = [Disposition.forced in stream.disposition for stream in _texts(container)]
+        return list(map(Track, _cues(container, clock.sound_s), forced))
 
 
 def _of_file(path: Path) -> list[Cue]:

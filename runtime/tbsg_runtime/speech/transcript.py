@@ -16,7 +16,7 @@ from tbsg_runtime.speech.words import passages
 
 
 class Transcript:
-    """A video's words, from the subtitles in it or beside it. If it has none, `speech=True` transcribes it.
+    """A video's words, from the subtitles in it or beside it. Without full ones, `speech=True` transcribes it.
 
         transcript = Transcript("talk.mp4", speech=True)
         hits = transcript.find('"thank you all"')
@@ -33,8 +33,9 @@ class Transcript:
 
             if (clock := Frames(path).clock).promised_s > 0:  # Other containers only guess their length.
                 duration_s = clock.stated_s
-        self.tracks, is_heard = subtitles.read(path, subtitles.Beside()(path), duration_s)[0], False
-        if (model := model_named(speech)) and not self.tracks:
+        written = subtitles.read(path, subtitles.Beside()(path), duration_s)
+        self.tracks, is_heard = written.tracks, False
+        if (model := model_named(speech)) and (not self.tracks or written.are_forced):
             if not is_video(path):
                 raise TbsgError(f"Transcribing needs a video's sound, and {video} is not a video.")
             from tbsg_runtime.speech.transcribing import transcribe
