@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SENTENCE = "a person opens the door"
+REQUIREMENTS = ("requirements.txt", "requirements-server.txt")
 WRITE_FEATURES = """
 import numpy as np
 from tbsg.data.sample import sample
@@ -72,7 +73,7 @@ def main_job(python, source, work):
     run(scripts / "python", "-m", "pip", "install", "--quiet", extra, cwd=work)
     real_video(tbsg, work)
 
-    tbsg = environment(python, work / "serving", "-r", f"{bundle}/requirements.txt") / "tbsg"
+    tbsg = environment(python, work / "serving", *(f"-r{bundle}/{each}" for each in REQUIREMENTS)) / "tbsg"
     assert not list((work / "serving").glob("lib/*/site-packages/torch"))
     run(tbsg, "index", bundle, "features", "--library", "library", cwd=work)
     assert json.loads(run(tbsg, "search", "library", SENTENCE, "--json", cwd=work))
@@ -82,7 +83,7 @@ def main_job(python, source, work):
     ) as server:
         try:
             address = server.stdout.readline().strip()
-            assert b"function search" in urllib.request.urlopen(f"{address}/page/app.js").read()
+            assert b"function searchAgain" in urllib.request.urlopen(f"{address}/page/address.js").read()
             run(tbsg, "serve-bench", "--url", address, "--seconds=1", cwd=work)
         finally:
             server.terminate()
