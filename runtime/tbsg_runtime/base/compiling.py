@@ -20,3 +20,8 @@ def compiled(function: Function, **more: bool) -> Function:
 def inlined(function: Function) -> Function:
     """A step of another compiled loop, so short that calling it would cost as much again."""
     return compiled(function, forceinline=True)
+
+
+@compiled
+def start() -> None:
+    """The first loop that is called loads the rest of Numba, which takes twice as long again."""

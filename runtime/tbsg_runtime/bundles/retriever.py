@@ -46,6 +46,12 @@ def _is_video(features: Any) -> bool:
     return isinstance(features, str | Path) and Path(features).suffix.lower() not in FEATURE_SUFFIXES
 
 
+def _start_numba() -> None:
+    from tbsg_runtime.base.compiling import start
+
+    start()
+
+
 def _attempts(
     bundle: Path | str, backend: str, precision: str | None, detects: bool
 ) -> Iterator[tuple[Bundle, str, Precision]]:
@@ -130,7 +136,10 @@ class Retriever(Pipeline):
         spec = bundle.manifest.spec
         phrases = Phrases.load(bundle.file(PHRASES_FILE)) if PHRASES_FILE in bundle.manifest.files else None
         tokeniser = Tokeniser(bundle.tokeniser_description, spec.text_encoder)
-        self.bundle, engine = bundle, open_backend(bundle, name, precision, self.threads)
+        with ThreadPoolExecutor(1) as other:  # ONNX Runtime loads without the GIL.
+            if spec.graph:
+                other.submit(_start_numba)
+            self.bundle, engine = bundle, open_backend(bundle, name, precision, self.threads)
         try:
             super().__init__(spec, engine, tokeniser, phrases)
             reference.once(partial(reference.verify, self, bundle), "model", engine, bundle)
