@@ -62,10 +62,15 @@ class _Notes(logging.Formatter):
         return ("" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: ") + record.getMessage()
 
 
+def _skip_last_scan() -> None:
+    if "triton" not in sys.modules:  # Training loads it, and it would print a list of what was not collected.
+        gc.freeze()
+
+
 def main() -> None:
     # Imports make a million objects that never die. Scanning them, also at exit, is a fifth of a short command.
     gc.set_threshold(25_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_scan)
     log, handler = logging.getLogger("tbsg"), logging.StreamHandler()
     handler.setFormatter(_Notes())
     log.handlers, log.propagate = [handler], False
