@@ -1,13 +1,18 @@
+import os
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 
 import numpy as np
+import pytest
 
 from tbsg.config import PRESETS
 from tbsg.data.sample import sample
+from tbsg_runtime.backends.cuda_device import CudaDevice
 from tbsg_runtime.scene.graph import SceneGraph
 
 once = cache
+needs_gpu = pytest.mark.skipif(not CudaDevice.present(), reason="needs an NVIDIA GPU")
 
 TEXT = ["text.encoder=random", "text.random_layers=1", "text.random_width=64", "train.device=cpu"]
 WIDE_TEXT = ["text.encoder=random", "text.random_layers=1", "text.random_width=512"]
@@ -19,6 +24,11 @@ TINY = {
         *["train.epochs=20", "train.learning_rate=3e-3"],
     ],
 }
+
+
+def timeline_library():
+    """CI must have it."""
+    return import_module("opentimelineio") if os.environ.get("CI") else pytest.importorskip("opentimelineio")
 
 
 def tiny(preset, *settings):

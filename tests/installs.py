@@ -1,6 +1,6 @@
 """Run the main job from a built wheel and from a git URL, each in a new virtual environment outside the checkout.
 
-    python tests/installs.py python3.11 python3.13
+    python tests/installs.py python3.12 python3.14
 
 It tests the last commit. Each environment takes about 6 GB and is removed afterwards, so this is no part of CI.
 It downloads both built-in encoders.

@@ -22,7 +22,7 @@ from tbsg_cli import main as cli
 from tbsg_runtime.backends import engines
 from tbsg_runtime.backends.cuda_device import CudaDevice
 from tests import tones
-from tests.helpers import WIDE_TEXT, tiny, write_data
+from tests.helpers import WIDE_TEXT, timeline_library, tiny, write_data
 from tests.imports import sttran_entry, write_action_genome
 from tests.videos import write_scenes
 
@@ -99,6 +99,8 @@ def follow(page, tbsg):
                 shorter = {"serve-bench": ["--runs=2", "--seconds=0.2"], "ablate": ["--seeds=1"]}.get(arguments[0], [])
                 status, _, err = tbsg(*arguments, *shorter)
                 needs_a_gpu = "tensorrt" in arguments and not (CudaDevice.present() and engines.installed_library())
+                if "'opentimelineio', which is not installed" in err:
+                    timeline_library()
                 assert status == needs_a_gpu, f"tbsg {shlex.join(arguments)}\n{err}"
 
 

@@ -17,14 +17,11 @@ TRAINING_ONLY = {
     *("defusedxml", "hatchling", "huggingface-hub", "matplotlib", "onnx", "open-clip-torch", "openpyxl", "packaging"),
     *("scipy", "tensorboard", "torch"),
 }
-LIBRARY_ONLY = {
-    *("lancedb", "numkong", "rapidfuzz", "watchfiles"),
-    *("opentimelineio", "otio-cmx3600-adapter", "otio-fcp-adapter"),
-}
+LIBRARY_ONLY = {"lancedb", "numkong", "rapidfuzz", "watchfiles"}
 BY_MACHINE = {"cuda-bindings", "onnxruntime", "onnxruntime-gpu"}
 DOCKERFILE = """\
 # docker build -t moments . && docker run -e TBSG_TOKEN=a-secret -p 8000:8000 {gpus}moments
-FROM python:3.12-slim
+FROM python:3.14-slim
 WORKDIR /bundle
 COPY --chown=nobody . .
 RUN python -m pip install --no-cache-dir -r requirements.txt
@@ -47,11 +44,12 @@ def write_serving_files(folder: Path, forms: Collection[Form]) -> None:
         *_lines(base, ["cuda-bindings"]),
         f"onnxruntime-gpu[cuda,cudnn]{base['onnxruntime-gpu'].specifier}",
     ]
-    is_for_gpu, speech = set(forms) == {"fp16"}, _declared("speech")
+    is_for_gpu, speech, timelines = set(forms) == {"fp16"}, _declared("speech"), _declared("timelines")
     files = {
         "requirements.txt": on_gpu if is_for_gpu else on_cpu,
-        "requirements-server.txt": ["# Adds libraries, their page, and timelines.", *_lines(server, LIBRARY_ONLY)],
+        "requirements-server.txt": ["# Adds libraries and their page.", *_lines(server, LIBRARY_ONLY)],
         "requirements-speech.txt": ["# Adds --speech.", *_lines(speech, speech)],
+        "requirements-timelines.txt": ["# Adds FCP XML and EDL.", *_lines(timelines, timelines)],
         "Dockerfile": DOCKERFILE.format(gpus="--gpus all " * is_for_gpu).splitlines(),
     } | ({} if set(forms) == {"int8-cpu"} else {"requirements-gpu.txt": on_gpu})
     for name, lines in files.items():
@@ -61,7 +59,8 @@ def write_serving_files(folder: Path, forms: Collection[Form]) -> None:
 def _write_wheel(folder: Path) -> str:
     """Returns its version. No public index can hold one with a "+", so pip can only take ours from the bundle."""
     version = importlib.metadata.version("tbsg").split("+")[0] + SERVING
-    project = {"name": "tbsg", "version": version, "requires-python": ">=3.11"}
+    pythons = importlib.metadata.metadata("tbsg")["Requires-Python"]
+    project = {"name": "tbsg", "version": version, "requires-python": pythons}
     files = {"force-include": {str(importlib.resources.files(package)): package for package in PACKAGES}}
     config = {
         "project": {**project, "scripts": {"tbsg": "tbsg_cli.main:main"}},

@@ -163,7 +163,7 @@ def test_rows_from_another_clip_model_are_refused(tmp_path):
 
 
 def test_threads_read_headers_one_at_a_time(tmp_path, monkeypatch):
-    """Python before 3.11.8 now and then fails one of two threads that are in `ast` together."""
+    """Python before 3.12.2 now and then fails one of two threads that are in `ast` together."""
     np.save(tmp_path / "a.npy", ROWS)
     parse, inside, crowds = ast.literal_eval, [], []
 

@@ -15,9 +15,9 @@ from tbsg_runtime.backends.cpu import CpuBackend
 from tbsg_runtime.backends.cuda_device import CudaDevice
 from tbsg_runtime.core.arrays import EVERY_STREAM
 from tests import host_device
+from tests.helpers import needs_gpu
 
 QUERY = "a person holds the cup."
-needs_gpu = pytest.mark.skipif(not CudaDevice.present(), reason="needs an NVIDIA GPU")
 
 
 def encode(retriever, data, name="sample0"):

@@ -7,12 +7,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import av
-import opentimelineio as otio
 import pytest
 
 from tbsg.data.annotations import read_annotations
 from tbsg_runtime.io.video.frames import Frames
 from tbsg_runtime.results.takeaway import Piece, listed
+from tests.helpers import timeline_library
 from tests.videos import read_number, remux, write_numbered, write_scenes
 
 NTSC = Fraction(30000, 1001)
@@ -24,7 +24,7 @@ def video(path, rate, timecode=None):
 
 
 def read_back(pieces, format, **options):
-    text = listed(pieces, format).decode()
+    otio, text = timeline_library(), listed(pieces, format).decode()
     timeline = otio.adapters.read_from_string(text, {"xml": "fcp_xml", "edl": "cmx_3600"}[format], **options)
     return text, [(round(x.source_range.start_time.value), x.source_range.duration) for x in timeline.video_tracks()[0]]
 
@@ -88,13 +88,14 @@ def test_search_and_find_cut_and_export(zero_shot, tbsg):
         with av.open(str(clip)) as container:
             assert container.streams.video[0].frames == 24
     assert {x.video for x in read_annotations([Path("moments.csv")])} == {x["video"] for x in json.loads(out)}
+    Path("mine.csv").write_text("video,start,end,query\n")
+    for target, words in (("mine.csv", "not replaced"), ("moments.doc", ".edl")):
+        status, out, err = tbsg("search", "library", *asked, f"--export={target}")
+        assert (status, out) == (1, "") and words in err
+    otio = timeline_library()
     for _ in range(2):  # It replaces its own file.
         status, out, _ = tbsg("find", "zero-shot", "videos/a/IMG.mp4", *asked, "--export=moments.xml")
     starts_s = [
         x.source_range.start_time.to_seconds() for x in otio.adapters.read_from_file("moments.xml").find_clips()
     ]
     assert status == 0 and starts_s == pytest.approx([x["start"] for x in json.loads(out)], abs=0.03)
-    Path("mine.csv").write_text("video,start,end,query\n")
-    for target, words in (("mine.csv", "not replaced"), ("moments.doc", ".edl")):
-        status, out, err = tbsg("search", "library", *asked, f"--export={target}")
-        assert (status, out) == (1, "") and words in err

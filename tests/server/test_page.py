@@ -7,7 +7,6 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
-import opentimelineio as otio
 import pytest
 from playwright.sync_api import expect
 
@@ -15,7 +14,7 @@ from tbsg import Library
 from tbsg.data.annotations import read_annotations
 from tbsg_runtime.io.video.frames import Frames
 from tbsg_runtime.server import improving
-from tests.helpers import TEXT
+from tests.helpers import TEXT, timeline_library
 from tests.server.calls import SENTENCE, download, mark, search, send, set_ends
 from tests.videos import write_scenes, write_video
 
@@ -206,6 +205,7 @@ def test_a_read_only_page_cuts_collects_and_exports(page, serve, library):
     page.get_by_role("button", name="Move up").last.click()
     rows = download(page, "CSV").path().read_text().splitlines()
     assert [row.rsplit(",", 6)[1:3] for row in rows[1:]] == [["4.000", "6.000"], ["9.000", "12.000"]]
+    otio = timeline_library()
     for name, adapter in (("FCP XML", "fcp_xml"), ("EDL", "cmx_3600")):
         clips = otio.adapters.read_from_string(download(page, name).path().read_text(), adapter).find_clips()
         assert [(x.source_range.start_time.to_seconds(), x.duration().to_seconds()) for x in clips] == [(4, 2), (9, 3)]
@@ -234,7 +234,8 @@ def test_an_empty_library_is_filled_and_emptied(page, serve, zero_shot, tmp_path
 
         for video in client.json("GET", "/videos"):
             mark(client, video["id"], video["name"])
-        page.get_by_role("button", name="Remove 3:30 pm.mp4").click()
+        with page.expect_response(lambda response: response.request.method == "DELETE"):  # The list may change sooner.
+            page.get_by_role("button", name="Remove 3:30 pm.mp4").click()
         expect(page.locator("#videos .name")).to_have_text(names[1:])
         assert (
             [path.name for path in (tmp_path / "empty/uploads").glob("*/*")]

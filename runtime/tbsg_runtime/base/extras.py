@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from tbsg_runtime.base.errors import TbsgError
 
 SERVING = "+serving"  # ends the version of the wheel in a bundle
+# Where OpenTimelineIO has no wheel, its build would otherwise take any Python on the PATH.
+SETTINGS = {"timelines": "CMAKE_ARGS=-DPYBIND11_FINDPYTHON=ON "}
 
 
 @contextmanager
@@ -14,7 +16,8 @@ def needing(extra: str, what: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        remedy = f"In a clone of tbsg, run: pip install '.[{extra}]'"
+        place, wanted = "a clone of tbsg", f"'.[{extra}]'"
         if importlib.metadata.version("tbsg").endswith(SERVING):
-            remedy = f"In the bundle's folder, run: pip install -r requirements-{extra}.txt"
+            place, wanted = "the bundle's folder", f"-r requirements-{extra}.txt"
+        remedy = f"In {place}, run: {SETTINGS.get(extra, '')}pip install {wanted}"
         raise TbsgError(f"{what} needs '{error.name}', which is not installed. {remedy}") from error

@@ -52,7 +52,7 @@ def listed(pieces: Sequence[Piece], format: str) -> bytes:
 
 
 def _timelines() -> ModuleType:
-    with needing("server", "A timeline"):
+    with needing("timelines", "A timeline"):
         from tbsg_runtime.results import timelines
 
         timelines.check_adapters()
