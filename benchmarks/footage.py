@@ -101,7 +101,7 @@ def after_another_video(data: Dataset) -> Dataset:
     for name in data.videos:
         rows = round(rng.uniform(10, 20) / step_s)
         other = rng.choice([each for each, video in data.videos.items() if each != name and video.rows >= rows])
-        parts[name] = [data.read_rows(other)[:rows], data.read_rows(name)]
+        parts[name] = [data.read_rows(str(other))[:rows], data.read_rows(name)]
     return moved(data, parts, {name: (name, len(each[0]) * step_s) for name, each in parts.items()})
 
 

@@ -194,3 +194,10 @@ def test_extract(tmp_path, monkeypatch):
 def test_a_full_disk_under_a_cut_is_not_blamed_on_the_video():
     ended = in_child(cut, Frames(write_scenes(Path("a.mp4"))), 0, 12, Path("cut.mp4"), file_bytes=1000)
     assert ended.output.endswith("File too large: 'cut.mp4'\n") and [*Path().iterdir()] == [Path("a.mp4")]
+
+
+@pytest.mark.parametrize("arguments", [("export", "loop"), ("serve-bench", "loop"), ("search", "loop", "a door")])
+def test_a_folder_that_cannot_be_read_is_not_called_missing(tbsg, arguments):
+    Path("loop").symlink_to("loop")
+    status, _, err = tbsg(*arguments)
+    assert status == 1 and "symbolic links" in err

@@ -19,6 +19,7 @@ from tbsg_runtime.bundles.built_in import is_built_in
 from tbsg_runtime.bundles.bundle import MANIFEST
 from tbsg_runtime.bundles.retriever import Retriever
 from tbsg_runtime.core.pipeline import Pipeline
+from tbsg_runtime.io.storage import lacking
 
 HEADLINE = ("R1@0.3", "R1@0.5", "R1@0.7", "mIoU")
 
@@ -38,7 +39,7 @@ def open_model(folder: Path, backend: BackendName = "auto", precision: Any = Non
             yield Model(retriever, Baselines.load(retriever.bundle.file(BASELINES_FILE)) if fitted else None)
         return
     if not (folder / "run.json").is_file():
-        raise TbsgError(f"{folder} is neither a run nor a bundle{'' if folder.exists() else ': it does not exist'}.")
+        raise TbsgError(f"{folder} is neither a run nor a bundle: {lacking(folder, 'run.json')}.")
     if backend == "tensorrt" or precision not in (None, "fp32"):
         raise TbsgError(
             f"{folder} is a run, which is evaluated in PyTorch in FP32. Export it, then evaluate the bundle."

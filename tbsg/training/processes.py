@@ -4,15 +4,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as distributed
 
 from tbsg.devices import has_gpu
 from tbsg_runtime.base.errors import TbsgError
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Processes:
         torch.cuda.set_device(self.local_rank)
         return torch.device("cuda", self.local_rank)
 
-    def on_leader(self, work: Callable[[], Result]) -> Result:
+    def on_leader[Result](self, work: Callable[[], Result]) -> Result:
         """Do `work` in one process and give its result to all. If it fails, torchrun stops the others."""
         box: list[Any] = [work() if self.leads else None]
         if self.count > 1:

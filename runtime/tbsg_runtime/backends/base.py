@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from tbsg_runtime.io.storage import Frozen
 Precision = Literal["fp32", "fp16", "int8"]
 # How a precision is written. An encoder's INT8 has a form for CPUs beside the one that TensorRT takes.
 Form = Literal[Precision, "int8-cpu"]
-Result = TypeVar("Result")
 PICTURE_GRAPHS = ("image", "detector")
 ON_DEMAND = (*PICTURE_GRAPHS, "words")  # graphs that are loaded when first run, since a search never runs them
 
@@ -59,7 +58,7 @@ class Backend(ABC):
         """The most that one call should be given along each axis."""
         return self.signatures[graph].buckets[-1]
 
-    def call(self, work: Callable[[], Result]) -> Result:
+    def call[Result](self, work: Callable[[], Result]) -> Result:
         """Do `work`, which uses the other methods, and wait for it. Safe from any thread."""
         return work()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tbsg_runtime.backends.base import ON_DEMAND, Backend, Precision, Result, Signature
+from tbsg_runtime.backends.base import ON_DEMAND, Backend, Precision, Signature
 from tbsg_runtime.backends.cuda_device import CudaDevice
 from tbsg_runtime.backends.memory import Memory
 from tbsg_runtime.backends.slots import Slot, Slots
@@ -108,7 +108,7 @@ class BucketedBackend(Backend):
     def identity(self) -> str:
         return f"{self._graphs['video'].executor.library} on {self.device.name}, driver {self.device.driver}"
 
-    def call(self, work: Callable[[], Result]) -> Result:
+    def call[Result](self, work: Callable[[], Result]) -> Result:
         def job() -> Result:
             if not self._graphs:  # Another thread closed it while this call waited.
                 raise TbsgError("This retriever is closed.")

@@ -12,8 +12,6 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
-from tbsg_runtime.backends.base import Result
-
 _starting, _using = threading.Lock(), threading.RLock()
 
 
@@ -38,7 +36,7 @@ def _do(work: Callable[[], object], outcome: list[Any], done: "threading.Lock") 
     done.release()
 
 
-def on_gpu(work: Callable[[], Result], is_only_gpu: bool = False) -> Result:
+def on_gpu[Result](work: Callable[[], Result], is_only_gpu: bool = False) -> Result:
     """A thread has one current CUDA context. With several GPUs, or PyCUDA, the caller's may not be ours to change."""
     if is_only_gpu and threading.current_thread() is threading.main_thread() and "pycuda" not in sys.modules:
         with _using:

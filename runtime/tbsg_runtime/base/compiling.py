@@ -1,14 +1,12 @@
 """Loops that Numba compiles. It takes a third of a second to load, so import them only where they are about to run."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from numba import njit
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def compiled(function: Function, **more: bool) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function, **more: bool) -> Function:
     """It runs without the GIL, and checks no index. Only the first process to call it waits for the compiler."""
     options: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy", **more}
     try:
@@ -17,7 +15,7 @@ def compiled(function: Function, **more: bool) -> Function:
         return njit(**options)(function)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """A step of another compiled loop, so short that calling it would cost as much again."""
     return compiled(function, forceinline=True)
 

@@ -8,11 +8,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 log = logging.getLogger("tbsg")
 
-Item = TypeVar("Item")
 QUIET_S = 15.0
 # If set, it is told the share of the work that is done, and nothing is shown.
 watcher: ContextVar[Callable[[float], None] | None] = ContextVar("watcher", default=None)
@@ -57,7 +56,7 @@ def _state(done: float, total: float | None, counted: bool, took_s: float) -> st
     return (f"{done} of {total}" if counted else f"{done / total:.0%}") + left
 
 
-def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+def progress[Item](items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
     with meter(description, len(items) if isinstance(items, Sized) else total) as tell:
         for done, item in enumerate(items):
             tell(done)

@@ -5,15 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from typing import TypeVar
 
 from tbsg_runtime.base.console import meter, watcher
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def spread(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def spread[Item, Result](work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """`map`, in order. The caller's thread takes part, since an item may take less time than handing it over."""
     waiting, results = iter(range(len(items))), {}
 
@@ -29,7 +25,7 @@ def spread(work: Callable[[Item], Result], items: Sequence[Item], threads: int) 
     return [results[index] for index in range(len(items))]
 
 
-def ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def ahead[Item, Result](work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """`map`, in order, over items that take time to come. It takes them only as threads fall free."""
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
@@ -42,7 +38,7 @@ def ahead(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -
 
 
 @contextmanager
-def as_finished(
+def as_finished[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item], sizes: Sequence[int], description: str, threads: int
 ) -> Iterator[Iterator[Result]]:
     """Long jobs side by side, with one measure of progress for all. Leaving the block stops each at its next report."""

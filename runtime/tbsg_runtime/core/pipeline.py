@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tbsg_runtime.backends.base import Backend, Result
+from tbsg_runtime.backends.base import Backend
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.base.limits import MAX_TOP_K
 from tbsg_runtime.core import ranking, windows
@@ -124,7 +124,7 @@ class Pipeline:
             self._closed = True
             self.engine.close()
 
-    def _call(self, work: Callable[[], Result]) -> Result:
+    def _call[Result](self, work: Callable[[], Result]) -> Result:
         if self._closed:
             raise TbsgError("This retriever is closed.")
         return self.engine.call(work)

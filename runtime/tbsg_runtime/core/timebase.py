@@ -1,14 +1,10 @@
 """The only place where seconds and feature rows are converted."""
 
-from typing import TypeVar
-
 import numpy as np
 from pydantic import Field
 
 from tbsg_runtime.base.errors import TbsgError
 from tbsg_runtime.io.storage import Frozen
-
-Value = TypeVar("Value", float, np.ndarray)
 
 
 class TimeBase(Frozen):
@@ -20,10 +16,10 @@ class TimeBase(Frozen):
     step_s: float = Field(gt=0)
     offset_s: float = 0.0
 
-    def to_seconds(self, rows: Value) -> Value:
+    def to_seconds[Value: (float, np.ndarray)](self, rows: Value) -> Value:
         return rows * self.step_s + self.offset_s
 
-    def to_rows(self, seconds: Value) -> Value:
+    def to_rows[Value: (float, np.ndarray)](self, seconds: Value) -> Value:
         return (seconds - self.offset_s) / self.step_s
 
     def centres_s(self, rows: int) -> np.ndarray:

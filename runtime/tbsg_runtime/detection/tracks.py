@@ -2,16 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from tbsg_runtime.detection.boxes import Detection
 
 KERNEL = (0.25, 0.5, 0.25)
-Found = TypeVar("Found", bound=Detection)
 Likeness = Callable[[int, Detection, int, Detection], float]  # of two, each with its frame. Over 0, they can be one.
 
 
-def link(frames: Sequence[Sequence[Found]], likeness: Likeness) -> list[dict[int, Found]]:
+def link[Found: Detection](frames: Sequence[Sequence[Found]], likeness: Likeness) -> list[dict[int, Found]]:
     """Tracks of one class each, by frame. The pairs that are most alike join first. A track may skip one frame."""
     tracks: list[dict[int, Found]] = []
     recent: list[dict[int, Found]] = []
@@ -38,14 +36,14 @@ def around(frame: int, frames: int) -> list[tuple[int, float]]:
     return [(at, weight) for at, weight in enumerate(KERNEL, frame - 1) if 0 <= at < frames]
 
 
-def filled(track: dict[int, Found]) -> dict[int, Found]:
+def filled[Found: Detection](track: dict[int, Found]) -> dict[int, Found]:
     return {
         frame: track.get(frame) or replace(track[frame - 1], box=(track[frame - 1].box + track[frame + 1].box) / 2)
         for frame in range(min(track), max(track) + 1)
     }
 
 
-def smoothed(track: dict[int, Found], frames: int) -> dict[int, Found]:
+def smoothed[Found: Detection](track: dict[int, Found], frames: int) -> dict[int, Found]:
     """With its gaps filled, and each score averaged with those on either side, so that a flicker fades."""
 
     def score(frame: int) -> float:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -20,7 +20,6 @@ from tbsg_runtime.scene.graph import SceneGraph
 
 OBJECT_THRESHOLD = 0.1
 SHRINK = 4  # Changes are looked for at about the image encoder's size.
-Seen = TypeVar("Seen")
 
 
 class Changes:
@@ -37,7 +36,7 @@ class Changes:
         return thumbnail
 
 
-class Watcher(ABC, Generic[Seen]):
+class Watcher[Seen](ABC):
     """Makes scene graphs of one version."""
 
     def __init__(self, detector: Detector, settings: DetectorSettings) -> None:

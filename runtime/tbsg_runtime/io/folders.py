@@ -45,7 +45,7 @@ def walk(folder: Path, leaving_out: Path | None = None, quiet: bool = False) -> 
 
 
 def is_there(path: Path | str | None) -> bool:
-    """Whether it is a file within reach. `Path.is_file` would raise for one in a closed folder or on a dead mount."""
+    """Whether it is a file within reach. Before Python 3.14, `Path.is_file` raises if its folder cannot be read."""
     return os.path.isfile(path or "")  # noqa: PTH113
 
 

@@ -5,11 +5,11 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -35,9 +35,6 @@ class Frozen(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             raise TbsgError(f"{describe(error)}.") from error
-
-
-Record = TypeVar("Record", bound=Frozen)
 
 
 # Listing a folder before each of its files is written would take quadratic time.
@@ -199,19 +196,25 @@ def check_version(found: object, newest: int, path: Path) -> None:
         raise TbsgError(f"{path} has format version {found}, and this tbsg reads up to version {newest}. Upgrade tbsg.")
 
 
-def read_record(folder: Path, marker: str, kind: str, model: type[Record]) -> Record:
+def lacking(folder: Path, name: str) -> str:
+    """Why `name` was not found there. Raises if the folder cannot be read, which `Path.exists` keeps to itself."""
+    with naming(folder, "a folder"), suppress(FileNotFoundError, NotADirectoryError):
+        (folder / name).stat()
+    return f"it has no {name}" if folder.exists() else "it does not exist"
+
+
+def read_record[Record: Frozen](folder: Path, marker: str, kind: str, model: type[Record]) -> Record:
     """Read the versioned JSON file that describes a run or a bundle."""
     _finish_writing(folder, marker)
     path = folder / marker
     if not path.is_file():
-        reason = f"it has no {marker}" if folder.exists() else "it does not exist"
-        raise TbsgError(f"{folder} is not a {kind}: {reason}.")
+        raise TbsgError(f"{folder} is not a {kind}: {lacking(folder, marker)}.")
     with naming(path, f"a {kind}'s description"):
         check_bytes(path.stat().st_size, MAX_RECORD_BYTES)
         return parse_record(path.read_bytes(), model, path)
 
 
-def parse_record(text: bytes, model: type[Record], path: Path) -> Record:
+def parse_record[Record: Frozen](text: bytes, model: type[Record], path: Path) -> Record:
     """For use inside `naming`."""
     with parsing():
         data = json.loads(text)

@@ -8,7 +8,7 @@ from functools import cache, cached_property, partial
 from itertools import pairwise
 from operator import call
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 FEATURE_ROWS_PER_BLOCK = 1 << 15
 REMOTE_REFRESH_S = 1.0  # Asking an object store for news takes longer than a search.
-Value = TypeVar("Value")
 
 
 class Pieces:
@@ -233,7 +232,7 @@ class Reader:
         self._catalogue: Catalogue | None = None
         self._checked = (0, 0.0)
 
-    def __call__(self, work: Callable[[Catalogue], Value]) -> Value:
+    def __call__[Value](self, work: Callable[[Catalogue], Value]) -> Value:
         tried: list[Catalogue] = []
 
         def attempt() -> Value:

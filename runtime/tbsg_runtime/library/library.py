@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tbsg_runtime.backends.base import Precision
 from tbsg_runtime.backends.selection import BackendName
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from tbsg_runtime.library.lookalikes import Look
     from tbsg_runtime.library.store import Store
     from tbsg_runtime.library.wording import Transcriber
-
-Value = TypeVar("Value")
 
 
 class _Opened(NamedTuple):
@@ -111,7 +109,7 @@ class Library:
     def retriever(self) -> Retriever:
         return self._opened.retriever
 
-    def _with_model(self, work: Callable[[_Opened], Value]) -> Value:
+    def _with_model[Value](self, work: Callable[[_Opened], Value]) -> Value:
         """If the library turns out to have been switched, the work is done again with its new model."""
         from tbsg_runtime.library.store import Switched
 
@@ -135,7 +133,7 @@ class Library:
             raise TbsgError(f"The library {self.location} was switched to a model that is not the one in {name}.")
         self._name, self._opened = name, _Opened(store, retriever, Reader(store, retriever.bundle))
 
-    def _read(self, work: Callable[[Retriever, Catalogue], Value]) -> Value:
+    def _read[Value](self, work: Callable[[Retriever, Catalogue], Value]) -> Value:
         return self._with_model(lambda opened: opened.read(lambda catalogue: work(opened.retriever, catalogue)))
 
     def search(

@@ -14,7 +14,7 @@ from datetime import timedelta
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 os.environ.setdefault("LANCEDB_LOG", "off")  # Its faults reach us as exceptions, and are reported once.
 
@@ -24,7 +24,7 @@ from filelock import FileLock
 from lancedb.index import FTS
 
 from tbsg_runtime.base.errors import FileFault, TbsgError, describe, naming
-from tbsg_runtime.io.storage import atomic_folder, digest, parse_record
+from tbsg_runtime.io.storage import atomic_folder, digest, lacking, parse_record
 from tbsg_runtime.library import tables
 from tbsg_runtime.library.records import Entry, Footage, Layout, Record, StoreError
 from tbsg_runtime.library.tables import ABOUT_KEY, GRAPHS, ROWS, VERSION_1, VIDEOS, WORDS, About, among, is_remote
@@ -34,7 +34,6 @@ SMALL_ROWS_PER_FILE = 16_384
 REMOTE_GRACE = timedelta(hours=1)
 MAX_TRIES, PAUSE_S = 12, 0.005
 LANCE_ERRORS = (RuntimeError, ValueError, OSError)  # It has no type of its own, even for a full disk.
-Value = TypeVar("Value")
 
 
 class Switched(TbsgError):
@@ -75,7 +74,7 @@ class Store:
     def _check_place(self, may_be_new: bool) -> None:
         folder = self.folder
         if not may_be_new:
-            reason = "it does not exist" if folder and not folder.exists() else f"it has no {VIDEOS}.lance"
+            reason = lacking(folder, f"{VIDEOS}.lance") if folder else f"it has no {VIDEOS}.lance"
             remedy = "Make one with `tbsg index`, or an empty one with `tbsg serve --create`."
             raise TbsgError(f"{self.location} is not a library: {reason}. {remedy}")
         if folder and (folder == Path.cwd() or (folder.exists() and (not folder.is_dir() or any(folder.iterdir())))):
@@ -142,7 +141,7 @@ class Store:
     def contents(self, name: str, where: str | None = None) -> set[str]:
         return set(self.select(self.table(name), ["content"], where)["content"])
 
-    def retrying(self, work: Callable[[], Value]) -> Value:
+    def retrying[Value](self, work: Callable[[], Value]) -> Value:
         """A writer that tidies up deletes the version being read. Then the work is done again, on the new one."""
         for tried in range(MAX_TRIES - 1 if self.folder else 1):
             try:

@@ -4,19 +4,16 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from starlette.exceptions import HTTPException
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def busy() -> HTTPException:
     return HTTPException(429, "The server's queue is full. Try again in a moment.", {"Retry-After": "1"})
 
 
-class Lane(Generic[Item, Result]):
+class Lane[Item, Result]:
     """A lone request starts at once: batches form only from those that arrive while the workers are busy."""
 
     def __init__(

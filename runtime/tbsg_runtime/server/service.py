@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response, UploadFile
 from fastapi.exceptions import RequestValidationError
@@ -26,7 +26,6 @@ from tbsg_runtime.server.lane import Lane
 from tbsg_runtime.server.metrics import Metrics, Timed
 from tbsg_runtime.server.settings import Settings
 
-AnyLane = TypeVar("AnyLane", bound=Lane[Any, Any])
 MAX_NAME_BYTES = 200
 
 Sentence = Annotated[str, Query(description="What to look for.")]
@@ -74,7 +73,7 @@ class Service:
             """In Prometheus's text format."""
             return Response(generate_latest(self.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    def lane(self, name: str, lane: AnyLane) -> AnyLane:
+    def lane[AnyLane: Lane[Any, Any]](self, name: str, lane: AnyLane) -> AnyLane:
         self._lanes.append(lane)
         self.metrics.waiting.labels(name).set_function(lambda: len(lane.waiting))
         return lane

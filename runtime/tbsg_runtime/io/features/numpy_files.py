@@ -16,9 +16,8 @@ from tbsg_runtime.base.errors import FileFault, parsing
 from tbsg_runtime.io.features.stored import Stored, open_member, read_exactly, read_some
 
 HEADER_BYTES = 4096  # NumPy would read a header of any length before it judged it. A matrix's takes 128.
-_PARSER = (
-    threading.Lock()
-)  # NumPy reads a header with `ast`, which before Python 3.11.8 fails if two threads are in it.
+# NumPy reads a header with `ast`, which before Python 3.12.2 fails if two threads are in it.
+_PARSER = threading.Lock()
 
 
 @contextmanager

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import batched, chain
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -31,7 +31,6 @@ HARDWARE_PIXELS = 1280 * 720  # Smaller frames are decoded sooner than a device 
 CUT_STEP_S = 0.09  # The cut detector needs no more frames than this gives.
 SLIVER_S = 0.015  # So little at the end is only sound that began before the picture, and gets no row.
 _DETECTING = Lock()
-Item = TypeVar("Item")
 
 
 class Tap(NamedTuple):
@@ -80,13 +79,13 @@ class Frames:
         convert = Converter(self.pixel_aspect, flags=PLAIN)
         return self._ticks(time, 0, lambda frame: convert(frame).to_image())
 
-    def batches(
+    def batches[Item](
         self, time: TimeBase, prepare: Callable[[Image.Image], Item], size: int, task: str
     ) -> Iterator[list[Item]]:
         """Prepared frames of full size, a batch at a time. The next batch is decoded while this one is used."""
         prepared = map(prepare, self.on_clock(time))
         expected = math.ceil(self.duration_s / time.step_s / size)
-        return progress(_read_ahead(iter(lambda: list(islice(prepared, size)), [])), self._named(task), expected)
+        return progress(_read_ahead(map(list, batched(prepared, size))), self._named(task), expected)
 
     def pictures(self, time: TimeBase, size: Size, most: int, task: str, first_row: int = 0) -> Iterator[Batch]:
         """Whole frames squashed to `size`, up to `most` at a time, less those that have not changed.
@@ -109,7 +108,7 @@ class Frames:
     def _named(self, task: str) -> str:
         return f"{task} {self.path.name}"
 
-    def _ticks(self, time: TimeBase, first_row: int, convert: Callable[[av.VideoFrame], Item]) -> Iterator[Item]:
+    def _ticks[Item](self, time: TimeBase, first_row: int, convert: Callable[[av.VideoFrame], Item]) -> Iterator[Item]:
         def rows_before(at_s: float, clock: TimeBase) -> int:
             return max(first_row, math.ceil(clock.to_rows(at_s - ROUNDING_S)))
 
@@ -207,7 +206,7 @@ class Frames:
         self.duration_s = done.end_s
 
 
-def _read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+def _read_ahead[Item](items: Iterator[Item]) -> Iterator[Item]:
     with ThreadPoolExecutor(1) as pool:
         pending = pool.submit(next, items, None)
         while (item := pending.result()) is not None:
