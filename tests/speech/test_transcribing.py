@@ -105,6 +105,7 @@ def tiny(tmp_path_factory):
         projections = (f"{kind}_attn.{each}_proj" for kind in kinds for each in ("q", "k", "v", "out"))
         shapes |= {f"{layer}.{each}": (WIDTH, WIDTH) for each in ("fc1", "fc2", *projections)}
     weights = {f"model.{name}.weight": rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    weights["model.decoder.embed_tokens.weight"] /= 100  # so that it is sure of no token, however a CPU rounds
     save_file(weights, folder / "model.safetensors")
     config = {f"{side}_{part}": 1 for side in ("encoder", "decoder") for part in ("layers", "attention_heads")}
     (folder / "config.json").write_text(json.dumps(config | {"vocab_size": size}))
