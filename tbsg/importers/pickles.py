@@ -4,6 +4,7 @@ import io
 import math
 import mmap
 import pickle
+import zipfile
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
@@ -11,25 +12,60 @@ from typing import Any
 import numpy as np
 
 from tbsg_runtime.base.errors import FileFault, parsing
+from tbsg_runtime.io.features.torch_files import BFLOAT16, STORAGES, widened
 from tbsg_runtime.io.pickles import unpickle
 
+REFUSAL = "which is not on the list of safe types"
+TORCH_MAGIC = 0x1950A86A20F9469CFC6C
+Storage = tuple[str, bytes]  # with torch's name for its type
 
-def load_torch(file: Any) -> Any:
+
+def load_torch(path: Path) -> Any:
+    if not zipfile.is_zipfile(path):
+        return _unzipped_torch(path.read_bytes())
     import torch
 
     with parsing():
         try:
-            return torch.load(file, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             raise FileFault(
                 "it holds something other than tensors, numbers and containers, which is not loaded"
             ) from error
 
 
-def _tensor(*parts: Any) -> Any:
-    import torch
+def _unzipped_torch(data: bytes) -> Any:
+    """A file of PyTorch before 1.6, or the numbers of a pickled tensor. Torch loads these only if they may run code.
 
-    return torch._utils._rebuild_tensor_v2(*parts)
+    Three pickles of its header, one of its object and one of its storages' keys are followed by those storages.
+    """
+    stream, kinds, storages = io.BytesIO(data), dict[str, str](), dict[str, Storage]()
+    if unpickle(stream, {}, REFUSAL) != TORCH_MAGIC:
+        raise FileFault("it is cut short, or was not written by torch.save")
+    for _ in range(2):
+        unpickle(stream, {}, REFUSAL)
+    start, without_tensors = stream.tell(), _STAND_INS | {_REBUILD: lambda *_: None}
+    unpickle(stream, without_tensors, REFUSAL, lambda saved: kinds.update({saved[2]: saved[1]}))
+    with parsing():
+        for key in unpickle(stream, {}, REFUSAL):
+            dtype = np.dtype(STORAGES[kind := kinds[key]])
+            size = int.from_bytes(stream.read(8), "little") * dtype.itemsize
+            if len(numbers := stream.read(size)) < size:
+                raise FileFault("it is cut short")
+            if kind == BFLOAT16:
+                kind, numbers = "FloatStorage", widened(np.frombuffer(numbers, dtype)).tobytes()
+            storages[key] = kind, numbers
+    stream.seek(start)
+    return unpickle(stream, _STAND_INS, REFUSAL, lambda saved: storages[saved[2]])
+
+
+def _tensor(storage: Storage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: object) -> np.ndarray:
+    """NumPy checks that it lies inside the bytes."""
+    dtype, numbers = np.dtype(STORAGES[storage[0]]), storage[1]
+    if not isinstance(numbers, bytes):
+        raise FileFault("its description of a tensor is damaged")
+    steps = [int(stride) * dtype.itemsize for stride in strides]
+    return np.ndarray(shape, dtype, numbers, int(offset) * dtype.itemsize, steps)
 
 
 class _Dtype:
@@ -59,15 +95,17 @@ class _Array(np.ndarray):
         super().__setstate__(checked)
 
 
-_STAND_INS = {
+_REBUILD = ("torch._utils", "_rebuild_tensor_v2")
+_STAND_INS: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): None,  # only ever named, as the class to rebuild
     ("numpy._core.multiarray", "_reconstruct"): lambda *_: _Array(0),
     ("numpy._core.multiarray", "scalar"): lambda dtype, data: _array(data, dtype, (), "C").item(),
     ("numpy._core.numeric", "_frombuffer"): lambda *parts: _array(*parts).view(_Array),
     ("builtins", "bytes"): lambda: b"",  # as protocol 2 writes an empty array's data
-    ("torch.storage", "_load_from_bytes"): lambda data: load_torch(io.BytesIO(data)),  # Its own unpickles freely.
-    ("torch._utils", "_rebuild_tensor_v2"): _tensor,
+    **{("torch", name): name for name in STORAGES},
+    _REBUILD: _tensor,
+    ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
     ("collections", "OrderedDict"): OrderedDict,
     ("builtins", "set"): set,
     ("builtins", "frozenset"): frozenset,
@@ -79,4 +117,4 @@ def load_pickle(path: Path) -> Any:
     if not path.stat().st_size:
         raise FileFault("it is empty")
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-        return unpickle(mapped, _STAND_INS, "which is not on the list of safe types")
+        return unpickle(mapped, _STAND_INS | {("torch.storage", "_load_from_bytes"): _unzipped_torch}, REFUSAL)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from tbsg import SceneGraph
+from tbsg import SceneGraph, TbsgError
+from tbsg.importers.inputs import load
 from tests.helpers import as_options, write_data
 from tests.imports import sttran_entry, write_action_genome
 from tests.videos import write_video
@@ -30,7 +31,7 @@ def triplets(graph):
     }
 
 
-@pytest.mark.parametrize("form", ["npz", "pt", "pickled arrays", "pickled tensors"])
+@pytest.mark.parametrize("form", ["npz", "pt", "pt before 1.6", "pickled arrays", "pickled tensors"])
 def test_sttran_output(tbsg, form):
     arrays = sttran_entry()
     tensors = {key: torch.from_numpy(value) for key, value in arrays.items()}
@@ -38,6 +39,7 @@ def test_sttran_output(tbsg, form):
     {
         "npz": lambda: np.savez("in/001YG.mp4.npz", **arrays),
         "pt": lambda: torch.save(tensors, "in/001YG.pt"),
+        "pt before 1.6": lambda: torch.save(tensors, "in/001YG.pt", _use_new_zipfile_serialization=False),
         "pickled arrays": lambda: Path("in/001YG.pkl").write_bytes(pickle.dumps(arrays, 2)),
         "pickled tensors": lambda: Path("in/001YG.pkl").write_bytes(pickle.dumps(tensors)),
     }[form]()
@@ -102,6 +104,20 @@ def test_a_pickle_cannot_run_code(tbsg, name):
     torch.save(Touches(), name) if name == "a.pt" else Path(name).write_bytes(pickle.dumps(Touches()))
     assert tbsg("import", "sttran", name, "--fps=1", "--out=out")[:2] == (1, "0 imported, 1 failed\n")
     assert not Path("touched").exists()
+
+
+def test_torchs_earlier_format_keeps_views_and_types_and_is_refused_when_cut(tmp_path):
+    whole, path = torch.arange(24.0).reshape(4, 6), tmp_path / "a.pt"
+    saved = {"view": whole[1:, ::2].T, "whole": whole, "narrow": whole.bfloat16(), "none": whole.long()[:0].clone()}
+    torch.save(saved, path, _use_new_zipfile_serialization=False)
+    assert {key: each.tolist() for key, each in load(path, "a test").items()} == {
+        key: each.tolist() for key, each in saved.items()
+    }
+    data = path.read_bytes()
+    for size in range(0, len(data) - 8, 7):
+        path.write_bytes(data[:size])
+        with pytest.raises(TbsgError, match="cannot be read as a test"):
+            load(path, "a test")
 
 
 def test_leaking_graphs_need_oracle_and_label_the_result(tbsg, tmp_path):

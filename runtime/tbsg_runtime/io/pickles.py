@@ -13,9 +13,15 @@ Names = Mapping[tuple[str, str], Any]  # what stands for each module and name th
 
 
 def unpickle(
-    data: bytes | mmap.mmap, names: Names, refusal: str, persistent_load: Callable[[Any], Any] | None = None
+    data: bytes | io.BytesIO | mmap.mmap,
+    names: Names,
+    refusal: str,
+    persistent_load: Callable[[Any], Any] | None = None,
 ) -> Any:
-    """`refusal` ends the message about any other name. The stand-ins are called with whatever the file holds."""
+    """`refusal` ends the message about any other name. The stand-ins are called with whatever the file holds.
+
+    A stream is read from where it stands, and left after the pickle.
+    """
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
@@ -30,9 +36,10 @@ def unpickle(
             return persistent_load(saved)
 
     stream: Any = io.BytesIO(data) if isinstance(data, bytes) else data
+    start, size = stream.tell(), len(data.getvalue() if isinstance(data, io.BytesIO) else data)
     with parsing():  # `pickle` allocates whatever a memo index asks for. `genops` itself checks each length.
         for opcode, value, position in pickletools.genops(stream):
-            if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and int(value or 0) > len(data):
+            if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and int(value or 0) > size:
                 raise FileFault(f"it is damaged at byte {position}")
-        stream.seek(0)
+        stream.seek(start)
         return Unpickler(stream).load()

@@ -79,6 +79,10 @@ def arrays(path: Path) -> Iterator[dict[str, Stored]]:
         }
 
 
+def widened(bfloat16: np.ndarray) -> np.ndarray:
+    return (bfloat16.astype(np.uint32) << 16).view(np.float32)
+
+
 def _unpickle(data: bytes) -> Any:
     if len(data) > MAX_DESCRIPTION_BYTES:
         raise FileFault(f"it holds over {MAX_DESCRIPTION_BYTES >> 20} MB that is not tensors. Save the rows as one")
@@ -107,6 +111,6 @@ def _stored(tensor: _Tensor, order: str, archive: zipfile.ZipFile, member: zipfi
             view: np.ndarray = np.ndarray(
                 shape, dtype, data, tensor.offset * dtype.itemsize, [stride * dtype.itemsize for stride in strides]
             )
-        return (view.astype(np.uint32) << 16).view(np.float32) if kind == BFLOAT16 else view
+        return widened(view) if kind == BFLOAT16 else view
 
     return Stored(shape, np.dtype(np.float32) if kind == BFLOAT16 else dtype, disk_bytes, fetch)
