@@ -13,6 +13,8 @@ import av
 import numpy as np
 from scipy.signal import lfilter, resample_poly
 
+from tbsg_runtime.io.hub import limit_wait
+
 RATE = 22_050
 PIPER = ("en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high")
 VOICES = (*PIPER, "en-us", "en-gb+f3")  # the last are espeak-ng's
@@ -30,6 +32,7 @@ def _piper(voice: str) -> Any:
     from huggingface_hub import hf_hub_download
     from piper import PiperVoice
 
+    limit_wait()
     name = f"en/{voice.replace('-', '/')}/{voice}.onnx"
     return PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json")))
 

@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from tbsg_runtime.io.hub import LONGEST_WAIT_S
+
 RELEASED = "2c6cae5"
 ROOT = Path(__file__).resolve().parent.parent
 Figures = dict[str, float]
@@ -41,5 +43,7 @@ class Tree:
         folders = [self.source, *(self.source / name for name in ("runtime", "export", "calibration"))]
         path = os.pathsep.join(map(str, folders if self.is_current else folders[:1]))
         environment = os.environ | {"PYTHONPATH": path, "TBSG_CACHE": str(self.work / "cache")}
+        if not self.is_current:
+            environment["HF_HUB_ETAG_TIMEOUT"] = str(LONGEST_WAIT_S)  # It would overflow on a mirror's setting.
         command = [sys.executable, "-P", *map(str, arguments)]
         return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout

@@ -10,6 +10,7 @@ import av
 
 from benchmarks.trees import Figures, Tree
 from tbsg_runtime.core.encoder import BUILT_IN
+from tbsg_runtime.io.hub import limit_wait
 from tbsg_runtime.io.video.frames import Frames
 
 SECONDS = 40  # A shorter video is looped.
@@ -50,6 +51,7 @@ def plain(folders: list[Path]) -> list[Took]:
     import open_clip
     import torch
 
+    limit_wait()
     torch.set_grad_enabled(False)
     model, _, preprocess = open_clip.create_model_and_transforms(*BUILT_IN["siglip2"].name.split("/"))
     model, took = model.eval(), list[Took]()

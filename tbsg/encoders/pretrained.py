@@ -7,6 +7,7 @@ import torch
 
 from tbsg.devices import has_gpu
 from tbsg_runtime.base.errors import TbsgError, describe
+from tbsg_runtime.io.hub import limit_wait
 
 
 def gpu_or_cpu() -> torch.device:
@@ -15,6 +16,7 @@ def gpu_or_cpu() -> torch.device:
 
 @contextmanager
 def fetching(name: str) -> Iterator[None]:
+    limit_wait()
     try:
         yield
     except Exception as error:

@@ -33,6 +33,7 @@ from tbsg_runtime.core.spec import RowSpec
 from tbsg_runtime.core.timebase import TimeBase
 from tbsg_runtime.encoders.tokeniser import Tokeniser
 from tbsg_runtime.io.features import FeatureFile, check_rows, read_features, write_features
+from tbsg_runtime.io.hub import limit_wait
 from tbsg_runtime.io.video.frames import Frames
 from tests.helpers import TEXT, WIDE_TEXT, as_options, write_data
 from tests.videos import write_scenes
@@ -317,6 +318,7 @@ def test_the_real_encoders_equal_open_clips(backbone, tmp_path, monkeypatch):
     from matplotlib.cbook import get_sample_data
 
     monkeypatch.setenv("TBSG_CACHE", str(tmp_path))  # The shared one holds random towers.
+    limit_wait()
     name, tag = BUILT_IN[backbone].name.split("/")
     model, photo = open_clip.create_model(name, pretrained=tag).eval(), Image.open(get_sample_data("grace_hopper.jpg"))
     pixels = np.stack([photo.resize((224, 224)), *generated.pictures(224, 2, 9)])

@@ -10,6 +10,7 @@ import numpy as np
 
 from tbsg_runtime.base.console import log
 from tbsg_runtime.base.errors import TbsgError, describe, reading
+from tbsg_runtime.io.hub import limit_wait
 from tbsg_runtime.io.storage import atomic_folder, cache_folder, digest
 
 WEIGHTS, CONVERTED, TOKENISER = "model.safetensors", "model.bin", "tokenizer.json"
@@ -45,6 +46,7 @@ def _downloaded(name: str) -> Path:
     if Path(name).is_absolute():
         raise TbsgError(f"The speech model {name} is not a folder.")
     log.info("Fetching %s. This happens once.", name)
+    limit_wait()
     try:
         return Path(snapshot_download(name, allow_patterns=[WEIGHTS, CONVERTED, TOKENISER, "vocabulary.*", *SETTINGS]))
     except Exception as error:  # The hub's client has many types, and passes on those of its own client.
