@@ -8,6 +8,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # The workers fill the cores. It must b
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 from tests import helpers
@@ -32,24 +33,40 @@ def torch_threads():
 
 
 @pytest.fixture(scope="session")
-def runs(tmp_path_factory):
-    """The run of a preset, trained on first use."""
-    folder = tmp_path_factory.mktemp("runs")
-    return helpers.once(lambda preset: helpers.train_on_sample(folder / preset, helpers.tiny(preset)))
+def shared(tmp_path_factory):
+    """The path of a folder that only the first worker to ask for it makes."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def path(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / name).exists():
+                make(root / name)
+        return root / name
+
+    return path
 
 
 @pytest.fixture(scope="session")
-def bundles(runs, tmp_path_factory):
+def runs(shared):
+    """The run of a preset, trained on first use."""
+    from tbsg.training.run import Run
+
+    def run(preset):
+        return Run.open(shared(f"{preset}-run", lambda folder: helpers.train_on_sample(folder, helpers.tiny(preset))))
+
+    return helpers.once(run)
+
+
+@pytest.fixture(scope="session")
+def bundles(runs, shared):
     from tbsg_export.assemble import export
     from tbsg_export.source import Source
 
-    folder = tmp_path_factory.mktemp("bundles")
+    def bundle(preset):
+        return shared(preset, lambda folder: export(Source.from_run(runs(preset)), folder, ["fp16"], tensorrt=False))
 
-    def make(preset):
-        export(Source.from_run(runs(preset)), folder / preset, ["fp16"], tensorrt=False)
-        return folder / preset
-
-    return helpers.once(make)
+    return bundle
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -56,9 +57,9 @@ def test_every_backbone_exports_and_passes_parity(preset, backbone, widths, step
     assert report["precisions"]["fp32"]["parity"] < 1e-3 and report["precisions"]["fp16"]["parity"] < 0.03
 
 
-def test_graphs_that_disagree_leave_no_bundle_and_spare_the_old_one(runs, tmp_path, monkeypatch):
+def test_graphs_that_disagree_leave_no_bundle_and_spare_the_old_one(runs, bundles, tmp_path, monkeypatch):
     source = Source.from_run(runs("paper"))
-    export(source, tmp_path / "old", tensorrt=False)
+    shutil.copytree(bundles("paper"), tmp_path / "old")
     before = (tmp_path / "old/manifest.json").read_bytes()
     monkeypatch.setattr(assemble.ConvNeXtBlock, "fold", lambda self: setattr(self, "scale", None))
     for name in ("new", "old"):

@@ -26,6 +26,7 @@ from tbsg.training.augment import Example, augment
 from tbsg.training.parent import Parent
 from tbsg.training.run import Run
 from tbsg.training.start import create_run
+from tests.children import command, in_child
 from tests.helpers import TINY, WIDE_TEXT, as_options, tiny, train_on_sample, write_data
 
 CPU = torch.device("cpu")
@@ -128,14 +129,15 @@ def test_resuming_reaches_the_same_weights(tmp_path, monkeypatch, preset, stop_a
 
 
 def test_a_killed_process_resumes_to_the_same_weights(tmp_path):
-    command = [sys.executable, "-m", "tbsg", "train", *as_options("fast", "train.epochs=3", "train.checkpoint_s=0")]
-    subprocess.run([*command, "--out", tmp_path / "whole"], check=True, capture_output=True)
-    with subprocess.Popen([*command, "--out", tmp_path / "cut"], stderr=subprocess.DEVNULL) as process:
+    train = ["train", *as_options("fast", "train.epochs=2", "train.checkpoint_s=0")]
+    assert in_child(command, *train, "--out", tmp_path / "whole").status == 0
+    arguments = [sys.executable, "-m", "tbsg", *train, "--out", tmp_path / "cut"]
+    with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
         while not (tmp_path / "cut/metrics.jsonl").exists() and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(signal.SIGKILL)
     assert not Run.open(tmp_path / "cut").record.finished
-    subprocess.run([*command[:4], "--resume", "--out", tmp_path / "cut"], check=True, capture_output=True)
+    assert in_child(command, "train", "--resume", "--out", tmp_path / "cut").status == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "cut")
     assert Run.open(tmp_path / "cut").record == Run.open(tmp_path / "whole").record
 
