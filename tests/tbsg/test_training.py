@@ -152,7 +152,7 @@ def test_two_gloo_processes_train_one_model(tmp_path, data):
         "--nproc-per-node=2",
     ]
     done = subprocess.run(
-        [*torchrun, "-m", "tbsg", "train", *as_options("fast"), "--out", tmp_path / "run"],
+        [*torchrun, "-m", "tbsg", "train", *as_options("fast", "train.epochs=4"), "--out", tmp_path / "run"],
         capture_output=True,
         text=True,
     )
