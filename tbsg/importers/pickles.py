@@ -4,6 +4,7 @@ import io
 import math
 import mmap
 import pickle
+import struct
 import zipfile
 from collections import OrderedDict
 from pathlib import Path
@@ -49,7 +50,7 @@ def _unzipped_torch(data: bytes) -> Any:
     with parsing():
         for key in unpickle(stream, {}, REFUSAL):
             dtype = np.dtype(STORAGES[kind := kinds[key]])
-            size = int.from_bytes(stream.read(8), "little") * dtype.itemsize
+            size = struct.unpack("<Q", stream.read(8))[0] * dtype.itemsize
             if len(numbers := stream.read(size)) < size:
                 raise FileFault("it is cut short")
             if kind == BFLOAT16:
@@ -60,9 +61,9 @@ def _unzipped_torch(data: bytes) -> Any:
 
 
 def _tensor(storage: Storage, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: object) -> np.ndarray:
-    """NumPy checks that it lies inside the bytes."""
+    """NumPy checks that it lies inside the bytes, unless there are none."""
     dtype, numbers = np.dtype(STORAGES[storage[0]]), storage[1]
-    if not isinstance(numbers, bytes):
+    if not isinstance(numbers, bytes) or not (numbers or 0 in shape):
         raise FileFault("its description of a tensor is damaged")
     steps = [int(stride) * dtype.itemsize for stride in strides]
     return np.ndarray(shape, dtype, numbers, int(offset) * dtype.itemsize, steps)

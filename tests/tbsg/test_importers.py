@@ -114,10 +114,22 @@ def test_torchs_earlier_format_keeps_views_and_types_and_is_refused_when_cut(tmp
         key: each.tolist() for key, each in saved.items()
     }
     data = path.read_bytes()
-    for size in range(0, len(data) - 8, 7):
+    for size in range(len(data)):
         path.write_bytes(data[:size])
         with pytest.raises(TbsgError, match="cannot be read as a test"):
             load(path, "a test")
+
+
+@pytest.mark.parametrize("stored", [0, 5])
+def test_a_pickled_tensor_cannot_reach_past_its_numbers(tmp_path, stored):
+    class Greedy:
+        def __reduce__(self):
+            rebuild, (storage, *_) = torch.ones(stored).__reduce_ex__(2)
+            return rebuild, (storage, 0, (2, 3), (3, 1))
+
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps({"a": Greedy()}))
+    with pytest.raises(TbsgError, match=r"damaged|size of buffer"):
+        load(tmp_path / "a.pkl", "a test")
 
 
 def test_leaking_graphs_need_oracle_and_label_the_result(tbsg, tmp_path):
