@@ -20,6 +20,9 @@ export async function playConverted(player, { id, duration_s, type, playhead, si
   const buffer = source.addSourceBuffer(type);
   let [from, until, loading, wake] = [Infinity, 0, undefined, undefined]; // `until` has been asked for
 
+  const bufferedTo = () => (buffer.buffered.length ? buffer.buffered.end(buffer.buffered.length - 1) : 0);
+  const placeFor = (time) => Math.max(0, Math.min(Math.floor(time * 1000) / 1000, duration_s - NEAR_S));
+
   async function update(change) {
     change();
     await next(buffer, "updateend");
@@ -40,7 +43,7 @@ export async function playConverted(player, { id, duration_s, type, playhead, si
     [buffer.timestampOffset, buffer.appendWindowStart] = [start, Math.max(0, start - 0.001)];
     const reader = response.body.getReader();
     for (let part; !(part = await reader.read().catch(cutOff)).done; ) await update(() => buffer.appendBuffer(part.value));
-    const reached = buffer.buffered.length ? buffer.buffered.end(buffer.buffered.length - 1) : 0;
+    const reached = bufferedTo();
     if (reached < Math.min(start + NEAR_S, end - 1)) throw new Error("The file cannot be decoded at this place.");
     until = reached < end - 1 ? reached : end; // If it stopped short, the next answer says why.
     if (until === duration_s) source.endOfStream();
@@ -60,7 +63,7 @@ export async function playConverted(player, { id, duration_s, type, playhead, si
       await new Promise((resolve) => (wake = resolve));
       continue;
     }
-    if (isJump) from = until = Math.max(0, Math.min(Math.floor(time * 1000) / 1000, duration_s - NEAR_S));
+    if (isJump) from = until = placeFor(time);
     loading = new AbortController();
     try {
       const unwanted = isJump ? Infinity : time - BEHIND_S;
@@ -71,6 +74,8 @@ export async function playConverted(player, { id, duration_s, type, playhead, si
     } catch (error) {
       if (error.status === 429) await pause(300);
       else if (error.name !== "AbortError") throw error;
+      // The last part may have reached the new playhead. Removing it under the seek would leave the old picture on screen.
+      else if (!signal.aborted) until = placeFor(bufferedTo());
     }
     loading = undefined;
   }
