@@ -13,7 +13,7 @@ import av
 import numpy as np
 from scipy.signal import lfilter, resample_poly
 
-from tbsg_runtime.io.hub import limit_wait
+from tbsg.encoders.pretrained import download
 
 RATE = 22_050
 PIPER = ("en_US-ljspeech-medium", "en_US-john-medium", "en_GB-cori-high")
@@ -29,12 +29,10 @@ class Phrase(NamedTuple):
 
 @cache
 def _piper(voice: str) -> Any:
-    from huggingface_hub import hf_hub_download
     from piper import PiperVoice
 
-    limit_wait()
     name = f"en/{voice.replace('-', '/')}/{voice}.onnx"
-    return PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name + end) for end in ("", ".json")))
+    return PiperVoice.load(*(download("rhasspy/piper-voices", name + end) for end in ("", ".json")))
 
 
 def say(text: str, voice: str) -> np.ndarray:

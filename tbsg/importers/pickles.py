@@ -6,14 +6,13 @@ import mmap
 import pickle
 import struct
 import zipfile
-from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tbsg_runtime.base.errors import FileFault, parsing
-from tbsg_runtime.io.features.torch_files import BFLOAT16, STORAGES, widened
+from tbsg_runtime.io.features.torch_files import BFLOAT16, REBUILD, STORAGES, TORCH_STAND_INS, widened
 from tbsg_runtime.io.pickles import unpickle
 
 REFUSAL = "which is not on the list of safe types"
@@ -45,7 +44,7 @@ def _unzipped_torch(data: bytes) -> Any:
         raise FileFault("it is cut short, or was not written by torch.save")
     for _ in range(2):
         unpickle(stream, {}, REFUSAL)
-    start, without_tensors = stream.tell(), _STAND_INS | {_REBUILD: lambda *_: None}
+    start, without_tensors = stream.tell(), _STAND_INS | {REBUILD: lambda *_: None}
     unpickle(stream, without_tensors, REFUSAL, lambda saved: kinds.update({saved[2]: saved[1]}))
     with parsing():
         for key in unpickle(stream, {}, REFUSAL):
@@ -96,7 +95,6 @@ class _Array(np.ndarray):
         super().__setstate__(checked)
 
 
-_REBUILD = ("torch._utils", "_rebuild_tensor_v2")
 _STAND_INS: dict[tuple[str, str], Any] = {
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): None,  # only ever named, as the class to rebuild
@@ -104,10 +102,8 @@ _STAND_INS: dict[tuple[str, str], Any] = {
     ("numpy._core.multiarray", "scalar"): lambda dtype, data: _array(data, dtype, (), "C").item(),
     ("numpy._core.numeric", "_frombuffer"): lambda *parts: _array(*parts).view(_Array),
     ("builtins", "bytes"): lambda: b"",  # as protocol 2 writes an empty array's data
-    **{("torch", name): name for name in STORAGES},
-    _REBUILD: _tensor,
-    ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
-    ("collections", "OrderedDict"): OrderedDict,
+    **TORCH_STAND_INS,
+    REBUILD: _tensor,
     ("builtins", "set"): set,
     ("builtins", "frozenset"): frozenset,
     ("_codecs", "encode"): lambda text, _: text.encode("latin-1"),  # as protocol 2 writes bytes

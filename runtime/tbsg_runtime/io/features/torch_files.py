@@ -40,9 +40,10 @@ class _Tensor(NamedTuple):
     strides: tuple[int, ...]
 
 
-_STAND_INS = {
+REBUILD = ("torch._utils", "_rebuild_tensor_v2")
+TORCH_STAND_INS = {
     **{("torch", name): name for name in STORAGES},
-    ("torch._utils", "_rebuild_tensor_v2"): lambda *parts: _Tensor(*parts[:4]),
+    REBUILD: lambda *parts: _Tensor(*parts[:4]),
     ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
     ("collections", "OrderedDict"): OrderedDict,
 }
@@ -87,7 +88,7 @@ def _unpickle(data: bytes) -> Any:
     if len(data) > MAX_DESCRIPTION_BYTES:
         raise FileFault(f"it holds over {MAX_DESCRIPTION_BYTES >> 20} MB that is not tensors. Save the rows as one")
     refusal = "which is not loaded. Save a plain tensor, or a dict of them"
-    return unpickle(data, _STAND_INS, refusal, persistent_load=lambda saved: (saved[1], saved[2]))
+    return unpickle(data, TORCH_STAND_INS, refusal, persistent_load=lambda saved: (saved[1], saved[2]))
 
 
 def _checked(tensor: _Tensor) -> _Tensor:
